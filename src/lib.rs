@@ -3,33 +3,37 @@
 //! `docs/architecture.md` has the code map and the invariants.
 
 mod api;
+mod capture;
 mod catalog;
-mod enforce;
+mod check;
+mod engine;
 mod error;
 mod failures;
+mod forms;
 mod inspect;
+mod manage;
 mod pg;
 mod report;
 mod rule;
 mod spec;
 
-use enforce::{locks, pending, statement};
+use capture::statement;
+use engine::{commit, txn};
 
 const TRANSACTION_HOOKS: pg::transaction::Hooks = pg::transaction::Hooks {
     before_commit: || {
         statement::refuse_unjudged();
-        pending::before_commit();
+        commit::before_commit();
     },
-    before_set_constraints: pending::before_set_constraints,
+    before_set_constraints: commit::before_set_constraints,
     ended: || {
         statement::discard_from(0);
-        pending::clear();
-        locks::clear();
-        catalog::ddl::clear();
+        txn::end();
+        manage::ddl::clear();
     },
-    released: |own, parent| pending::release(own, parent),
+    released: txn::release,
     rolled_back: |own| {
         statement::discard_from(own);
-        pending::roll_back(own);
+        txn::roll_back(own);
     },
 };

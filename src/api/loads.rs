@@ -2,13 +2,14 @@
 
 use super::table;
 use crate::catalog::table::{open_owned, require_checkable};
-use crate::enforce::{existing, pending, replay};
+use crate::engine::{commit, existing, replaying};
+use crate::manage::replay;
 use crate::pg::call::{Call, Reply};
 use crate::pg::relation::Lock;
 use crate::pg::settings::{open_loads, set_open_loads};
 
 pub fn check_now(_: &Call) -> Reply {
-    pending::judge();
+    commit::check_now();
     Reply::Void
 }
 
@@ -28,7 +29,7 @@ pub fn end_load(call: &Call) -> Reply {
     let mut loads = open_loads();
     loads.retain(|open| *open != table);
     set_open_loads(&loads);
-    existing::judge_load_end(table);
+    existing::end_load(table);
     Reply::Void
 }
 
@@ -38,6 +39,6 @@ pub fn replay(call: &Call) -> Reply {
 }
 
 pub fn replaying(call: &Call) -> Reply {
-    replay::passing(call.statement(), call.integer(0))
+    replaying::passing(call.statement(), call.integer(0))
         .map_or(Reply::Null, |id| Reply::Value(id.to_string()))
 }

@@ -1,10 +1,11 @@
 //! Adding, dropping, validating, disabling and enabling checks.
 
 use super::table;
-use crate::catalog::apply::{Action, Applied, apply};
-use crate::catalog::manage;
-use crate::catalog::status::status;
 use crate::error::{Error, Result, SqlState};
+use crate::manage::apply::{Applied, apply};
+use crate::manage::diff::Action;
+use crate::manage::lifecycle;
+use crate::manage::status::status;
 use crate::pg::call::{Call, Reply, Required};
 use crate::pg::error::OrRaise;
 use crate::pg::{Oid, names};
@@ -67,7 +68,7 @@ pub fn set_key(call: &Call) -> Reply {
 }
 
 pub fn drop_check(call: &Call) -> Reply {
-    manage::drop_check(
+    lifecycle::drop_check(
         table(call),
         &call.text(1).required("name"),
         call.boolean(2).required("if_exists"),
@@ -76,17 +77,17 @@ pub fn drop_check(call: &Call) -> Reply {
 }
 
 pub fn validate_check(call: &Call) -> Reply {
-    manage::validate(table(call), &call.text(1).required("name"));
+    lifecycle::validate(table(call), &call.text(1).required("name"));
     Reply::Void
 }
 
 pub fn disable_check(call: &Call) -> Reply {
-    manage::disable(table(call), call.text(1).as_deref());
+    lifecycle::disable(table(call), call.text(1).as_deref());
     Reply::Void
 }
 
 pub fn enable_check(call: &Call) -> Reply {
-    manage::enable(table(call), call.text(1).as_deref(), call.boolean(2).required("not_valid"));
+    lifecycle::enable(table(call), call.text(1).as_deref(), call.boolean(2).required("not_valid"));
     Reply::Void
 }
 

@@ -2,20 +2,24 @@
 
 use super::inspect::lint_record;
 use super::table;
-use crate::catalog::apply::{self, Action, Applied};
-use crate::catalog::store;
-use crate::catalog::table::{open_owned, open_root, require_checkable};
-use crate::catalog::triggers::Installed;
+use crate::catalog::table::{open_owned, require_checkable};
 use crate::error::{Error, SqlState, shorten};
 use crate::inspect;
+use crate::manage::apply;
+use crate::manage::apply::Applied;
+use crate::manage::diff::Action;
 use crate::pg::call::{Call, Reply, Required};
 use crate::pg::error::{OrRaise, attempt_only, rolled_back};
 use crate::pg::query::Analysed;
 use crate::pg::relation::{Lock, Relation};
 use crate::pg::session::search_path;
-use crate::pg::{self, Oid, names, spi};
+use crate::pg::{
+    Oid, names, spi, {self},
+};
 use crate::rule::{Request, quote_name};
-use crate::spec::{self, Import, Kind, Shape, Skipped, Spec, Target, header};
+use crate::spec::{
+    Import, Kind, Shape, Skipped, Spec, Target, header, {self},
+};
 
 /// The arguments that `apply`, `apply_header` and `import` share.
 struct Change {
@@ -157,16 +161,7 @@ fn skip_invalid(import: &mut Import, change: &Change) {
 }
 
 pub fn export(call: &Call) -> Reply {
-    let relation = open_root(table(call));
-    let mut checks = Installed::read(&relation).checks;
-    checks.sort_by_key(|check| check.definition.position);
-    let requests = checks.iter().map(|check| {
-        let mut request = check.definition.request();
-        let renamed_role = store::role_of(relation.id(), &check.definition).and_then(names::role);
-        request.options.for_role = renamed_role.or(request.options.for_role);
-        request
-    });
-    Reply::Value(Spec::write(&requests.collect::<Vec<_>>()))
+    Reply::Value(Spec::write(&inspect::export(table(call))))
 }
 
 pub fn spec_schema(_: &Call) -> Reply {

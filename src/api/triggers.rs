@@ -1,6 +1,6 @@
-//! The trigger functions that have little to do. The enforcing ones are in `enforce::statement`.
+//! The trigger functions that have little to do. The enforcing ones are in `capture::statement`.
 
-use crate::enforce::pending;
+use crate::engine::commit;
 use crate::pg::session;
 use crate::pg::trigger::TriggerCall;
 
@@ -10,7 +10,7 @@ pub fn check_definition(_: &TriggerCall) -> bool {
 }
 
 pub fn judge_pending(_: &TriggerCall) -> bool {
-    pending::on_trigger();
+    commit::on_trigger();
     true
 }
 

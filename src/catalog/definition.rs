@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Error, Result};
 use crate::rule::{Options, Request, Rule};
 
-const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 
 /// A rule with every name resolved. It holds no OIDs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -39,12 +39,14 @@ pub struct QualifiedName {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Definition {
+    /// As the user wrote it, apart from later renames. It comes first, where `\d` shows it.
+    pub rule: String,
     pub format: u32,
     pub name: String,
-    /// The order in which the table's checks were added.
+    /// The order in which the table's checks were added. Format 1 held it; now the trigger's comment
+    /// does, so that a check's history makes no difference to its trigger.
+    #[serde(default, skip_serializing)]
     pub position: u32,
-    /// As the user wrote it, apart from later renames.
-    pub rule: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub filter: Option<String>,
     pub options: Options,
@@ -83,7 +85,7 @@ impl Definition {
             rule: request.rule.trim().to_owned(),
             filter: request.filter.as_ref().map(|filter| filter.trim().to_owned()),
             options,
-            validated: !request.not_valid || bound.rule.is_batch_form(),
+            validated: !request.not_valid,
             bound,
             written_under: request
                 .filter
@@ -108,7 +110,7 @@ impl Definition {
             Error::invalid(format!("CHECK_INVALID: a check's definition cannot be read: {error}"))
         };
         match serde_json::from_str::<Version>(text).map_err(unreadable)?.format {
-            FORMAT => serde_json::from_str(text).map_err(unreadable),
+            1..=FORMAT => serde_json::from_str(text).map_err(unreadable),
             format => Err(Error::unsupported(format!(
                 "a check is stored in format {format}, which this release does not know"
             ))
@@ -117,7 +119,13 @@ impl Definition {
     }
 
     pub fn to_json(&self) -> String {
-        serde_json::to_string(self).expect("a definition has only string keys")
+        let current = Self { format: FORMAT, ..self.clone() };
+        serde_json::to_string(&current).expect("a definition has only string keys")
+    }
+
+    /// For `croft.catalog`, which has the position too.
+    pub fn to_catalog_json(&self) -> String {
+        format!("{{\"position\":{},{}", self.position, &self.to_json()[1..])
     }
 
     /// The request that gives this check.

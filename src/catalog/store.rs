@@ -1,30 +1,57 @@
 //! Writing a definition to its trigger and to `croft.catalog`, and asking the catalog.
 
-use super::bind::Trees;
-use super::definition::Definition;
+use super::definition::{Definition, FORMAT};
+use super::order;
 use super::triggers::Stored;
-use crate::pg::spi::{self, Record};
+use crate::pg::expr::{Contents, Expr};
+use crate::pg::spi::{
+    Record, {self},
+};
 use crate::pg::{Oid, names, relation};
 
-/// Replaces a trigger's argument in place. `CREATE OR REPLACE TRIGGER` would lock writers out.
+/// Stores a changed definition in its trigger, in the current format. `CREATE OR REPLACE TRIGGER`
+/// would lock writers out.
 pub fn rewrite(table: Oid, check: &Stored) {
+    // Type 10 is BEFORE DELETE FOR EACH STATEMENT. Format 1 had another.
     spi::catalog(
-        "UPDATE pg_trigger SET tgargs = convert_to($2, getdatabaseencoding()) || '\\000'::bytea
+        "UPDATE pg_trigger SET tgtype = 10, tgargs = convert_to($2, getdatabaseencoding()) || '\\000'::bytea
          WHERE oid = $1::oid",
         &[&check.id, &check.definition.to_json()],
     );
-    let copy = "UPDATE croft.catalog SET definition = $3::jsonb WHERE tbl = $1::oid AND name = $2";
-    spi::catalog(copy, &[&table, &check.definition.name, &check.definition.to_json()]);
+    order::write(check);
+    copy_to_catalog(table, &check.definition);
     relation::invalidate(table);
     watched_by(table).into_iter().for_each(relation::invalidate);
 }
 
-/// Gives the check its catalog row, with all that it depends on. `trees` is `None` for a check
+pub fn copy_to_catalog(table: Oid, definition: &Definition) {
+    let copy = "UPDATE croft.catalog SET definition = $3::jsonb WHERE tbl = $1::oid AND name = $2";
+    spi::catalog(copy, &[&table, &definition.name, &definition.to_catalog_json()]);
+}
+
+/// Closes the gaps in the positions of `checks`, which are all of the table's, and stores each that
+/// has moved or is in an earlier format.
+pub fn renumber(table: Oid, checks: &mut [Stored]) {
+    let mut in_order: Vec<&mut Stored> = checks.iter_mut().collect();
+    in_order.sort_by_key(|check| check.definition.position);
+    for (check, position) in in_order.into_iter().zip(1..) {
+        if (check.definition.position, check.definition.format) != (position, FORMAT) {
+            (check.definition.position, check.definition.format) = (position, FORMAT);
+            rewrite(table, check);
+        }
+    }
+}
+
+/// Gives the check its catalog row, with all that it depends on. `expressions` are none for a check
 /// that could not be bound.
-pub fn record(table: Oid, definition: &Definition, trees: Option<&Trees>) {
+pub fn record(table: Oid, definition: &Definition, expressions: &[&Expr]) {
     let earlier = watched_by(table);
-    trees.iter().flat_map(|trees| trees.expressions()).for_each(|each| each.record_dependencies());
-    let reads = trees.map(|trees| trees.contents().relations).unwrap_or_default();
+    let mut contents = Contents::default();
+    for expression in expressions {
+        expression.record_dependencies();
+        expression.add_contents(&mut contents);
+    }
+    let reads = contents.relations;
     let watches = if definition.options.guard { reads.clone() } else { Vec::new() };
     let quarantine = definition
         .quarantine
@@ -63,7 +90,7 @@ pub fn record(table: Oid, definition: &Definition, trees: Option<&Trees>) {
         &[
             &table,
             &definition.name,
-            &definition.to_json(),
+            &definition.to_catalog_json(),
             &reads,
             &watches,
             &required,

@@ -6,9 +6,13 @@ use super::triggers::Installed;
 use crate::error::{Error, Result, SqlState};
 use crate::pg::binder::ROW;
 use crate::pg::layout::{Column, Layout};
-use crate::pg::relation::{self, Kind, Lock, Relation};
-use crate::pg::{self, Oid, names, session, spi};
-use crate::rule::{Rule, word_at};
+use crate::pg::relation::{
+    Kind, Lock, Relation, {self},
+};
+use crate::pg::{
+    Oid, names, session, spi, {self},
+};
+use crate::rule::{KEY_FORMS, word_at};
 
 pub struct Table {
     pub id: Oid,
@@ -30,13 +34,12 @@ pub struct Table {
 impl Table {
     pub fn new(relation: &Relation, installed: &Installed) -> Rc<Self> {
         let mut table = Self::describe(relation);
-        let key = installed.checks.iter().find_map(|check| match &check.definition.bound.rule {
-            Rule::Unique(columns) if check.definition.key => Some(columns),
-            _ => None,
-        });
-        if let Some(columns) = key {
+        let mut definitions = installed.checks.iter().map(|check| &check.definition);
+        if let Some(key) =
+            definitions.find(|check| check.key && check.bound.rule.form == KEY_FORMS[0])
+        {
             let number = |sql: &String| Some(table.layout.named(&word_at(sql, 1)?)?.number);
-            table.key = columns.iter().filter_map(number).collect();
+            table.key = key.bound.rule.terms.iter().filter_map(number).collect();
         }
         Rc::new(table)
     }

@@ -3,11 +3,14 @@
 //! They are known by their function and shape, never by name, so renaming one changes nothing.
 
 use super::definition::Definition;
+use super::order;
 use crate::pg::error::OrRaise;
 use crate::pg::relation::{Kind, Relation};
-use crate::pg::trigger::{self, Enabled, Event, Shape, Trigger};
+use crate::pg::trigger::{
+    Enabled, Event, Shape, Trigger, {self},
+};
 use crate::pg::{Oid, names};
-use crate::rule::{OnFailure, Rule};
+use crate::rule::{OnFailure, Options, Properties};
 
 const DEFINITION_FUNCTION: &str = "check_definition";
 const STATEMENT_FUNCTION: &str = "enforce_checks";
@@ -21,22 +24,22 @@ pub struct Stored {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Duty {
+pub enum TriggerRole {
     /// Announces a statement's parts, so that they can be judged together.
     Begin,
-    Judge(Event),
+    After(Event),
     /// Sets rows aside before they are inserted.
     Screen,
 }
 
-impl Duty {
+impl TriggerRole {
     fn of(function: &str, shape: &Shape) -> Option<Self> {
         match (function, shape.before, shape.each_row, &shape.events[..]) {
             _ if shape.conditional => None,
             (STATEMENT_FUNCTION, true, false, _) => Some(Self::Begin),
             (STATEMENT_FUNCTION, false, false, [event]) => {
                 let complete = shape.new_rows || matches!(event, Event::Delete | Event::Truncate);
-                complete.then_some(Self::Judge(*event))
+                complete.then_some(Self::After(*event))
             }
             (ROW_FUNCTION, true, true, _) => Some(Self::Screen),
             _ => None,
@@ -47,7 +50,7 @@ impl Duty {
     pub fn trigger_name(self) -> String {
         match self {
             Self::Begin => "croft_checks_begin".to_owned(),
-            Self::Judge(event) => format!("croft_checks_{}", event.sql().to_lowercase()),
+            Self::After(event) => format!("croft_checks_{}", event.sql().to_lowercase()),
             Self::Screen => "zz_croft_checks_quarantine".to_owned(),
         }
     }
@@ -77,7 +80,7 @@ pub fn has_our_name(trigger: &str) -> bool {
 pub struct Installed {
     /// In the order in which they are reported.
     pub checks: Vec<Stored>,
-    enforcing: Vec<(Duty, Trigger)>,
+    enforcing: Vec<(TriggerRole, Trigger)>,
     names: Vec<String>,
 }
 
@@ -105,21 +108,22 @@ impl Installed {
                 }),
                 Some(function) => installed
                     .enforcing
-                    .extend(Duty::of(function, &trigger.shape).zip(Some(trigger))),
+                    .extend(TriggerRole::of(function, &trigger.shape).zip(Some(trigger))),
                 None => {}
             }
         }
+        order::read(&mut installed.checks);
         installed.checks.sort_by_key(|check| check.definition.rank());
         installed
     }
 
-    pub fn trigger(&self, duty: Duty) -> Option<&Trigger> {
-        self.enforcing.iter().find(|(each, _)| *each == duty).map(|(_, trigger)| trigger)
+    pub fn trigger(&self, role: TriggerRole) -> Option<&Trigger> {
+        self.enforcing.iter().find(|(each, _)| *each == role).map(|(_, trigger)| trigger)
     }
 
     /// The relation's triggers come in the order in which they fire.
     pub fn screens_last(&self, relation: &Relation) -> bool {
-        self.trigger(Duty::Screen).is_some_and(|screen| {
+        self.trigger(TriggerRole::Screen).is_some_and(|screen| {
             let mut changers = relation
                 .triggers()
                 .into_iter()
@@ -138,42 +142,46 @@ impl Installed {
         name
     }
 
-    /// Makes the trigger that carries a new check. It fires on TRUNCATE only because a trigger
-    /// must fire on something, and does nothing.
-    pub fn carry(&mut self, relation: &Relation, definition: &Definition) -> Oid {
+    /// Makes the trigger that carries a new check. It does nothing, but must fire on something: Citus
+    /// sends no TRUNCATE trigger to a shard, and a WHEN clause would be compiled for each statement.
+    pub fn carry(&mut self, relation: &Relation, definition: Definition) -> Stored {
         let sql = format!(
-            "CREATE TRIGGER {} AFTER TRUNCATE ON {} EXECUTE FUNCTION croft.{DEFINITION_FUNCTION}({})",
+            "CREATE TRIGGER {} BEFORE DELETE ON {} EXECUTE FUNCTION croft.{DEFINITION_FUNCTION}({})",
             names::quote(&self.claim_name(&format!("croft_check_{}", definition.name))),
             relation.sql(),
             names::literal(&definition.to_json()),
         );
-        trigger::create(relation.id(), &sql, Enabled::DEFAULT)
+        let stored =
+            Stored { id: trigger::create(relation.id(), &sql, Enabled::DEFAULT), definition };
+        order::write(&stored);
+        self.checks.push(stored.clone());
+        stored
     }
 
     /// Gives the relation the enforcing triggers that `needs` calls for, and no others. A disabled
     /// one stays so, unless this is a `repair`.
     pub fn align(mut self, relation: &Relation, needs: &Needs, repair: bool) {
         let wanted = needs.shapes(relation);
-        for (duty, trigger) in &self.enforcing {
-            if wanted.iter().all(|(each, _)| each != duty) {
+        for (role, trigger) in &self.enforcing {
+            if wanted.iter().all(|(each, _)| each != role) {
                 trigger::drop_trigger(trigger.id);
             }
         }
-        for (duty, shape) in wanted {
-            let (name, enabled) = match self.trigger(duty) {
+        for (role, shape) in wanted {
+            let (name, enabled) = match self.trigger(role) {
                 Some(found) if repair && !found.enabled.normally() => {
                     (found.name.clone(), Enabled::DEFAULT)
                 }
                 Some(found) if found.shape == shape => continue,
                 Some(found) => (found.name.clone(), found.enabled),
-                None => (self.claim_name(&duty.trigger_name()), Enabled::DEFAULT),
+                None => (self.claim_name(&role.trigger_name()), Enabled::DEFAULT),
             };
-            trigger::create(relation.id(), &creation_sql(relation, &name, duty, &shape), enabled);
+            trigger::create(relation.id(), &creation_sql(relation, &name, role, &shape), enabled);
         }
     }
 }
 
-fn creation_sql(relation: &Relation, name: &str, duty: Duty, shape: &Shape) -> String {
+fn creation_sql(relation: &Relation, name: &str, role: TriggerRole, shape: &Shape) -> String {
     let events: Vec<&str> = shape.events.iter().map(|event| event.sql()).collect();
     let pick = |wanted: bool, yes: &'static str, no: &'static str| if wanted { yes } else { no };
     format!(
@@ -186,7 +194,7 @@ fn creation_sql(relation: &Relation, name: &str, duty: Duty, shape: &Shape) -> S
         pick(shape.old_rows, "OLD TABLE AS old_rows", ""),
         pick(shape.new_rows, "NEW TABLE AS new_rows", ""),
         pick(shape.each_row, "ROW", "STATEMENT"),
-        duty.function(),
+        role.function(),
     )
 }
 
@@ -203,7 +211,10 @@ pub struct Needs {
 
 impl Needs {
     /// For the table's own checks, and for guarded checks that read it if it is `watched`.
-    pub fn of<'a>(definitions: impl IntoIterator<Item = &'a Definition>, watched: bool) -> Self {
+    pub fn of<'a>(
+        checks: impl IntoIterator<Item = (&'a Properties, &'a Options)>,
+        watched: bool,
+    ) -> Self {
         let mut needs = Self {
             writes: watched,
             deletes: watched,
@@ -211,13 +222,12 @@ impl Needs {
             screen: false,
             moved_rows: false,
         };
-        for definition in definitions {
-            let rule = &definition.bound.rule;
+        for (form, options) in checks {
             needs.writes = true;
-            needs.deletes |= rule.judges_deletes();
-            needs.old_versions |= matches!(rule, Rule::Unique(_) | Rule::PerGroup(..));
-            needs.moved_rows |= definition.options.on_failure == OnFailure::QuarantineBatch;
-            needs.screen |= definition.options.on_failure == OnFailure::Quarantine;
+            needs.deletes |= form.judges_deletes;
+            needs.old_versions |= form.reads_old_rows;
+            needs.moved_rows |= options.on_failure == OnFailure::QuarantineBatch;
+            needs.screen |= options.on_failure == OnFailure::Quarantine;
         }
         needs
     }
@@ -231,7 +241,7 @@ impl Needs {
     }
 
     /// Statement triggers fire only on the table named, so every member of a tree has its own.
-    pub fn shapes(&self, relation: &Relation) -> Vec<(Duty, Shape)> {
+    pub fn shapes(&self, relation: &Relation) -> Vec<(TriggerRole, Shape)> {
         let partitioned = relation.kind() == Kind::PartitionedTable;
         let moves_rows = self.moved_rows && partitioned;
         // An UPDATE that moves a row deletes it for good if a trigger skips its insert.
@@ -249,20 +259,20 @@ impl Needs {
             new_rows: false,
             conditional: false,
         };
-        let judge = |event: &Event| Shape {
+        let after = |event: &Event| Shape {
             before: false,
             old_rows: *event == Event::Delete || (*event == Event::Update && old_versions),
             new_rows: matches!(event, Event::Insert | Event::Update),
             ..before(&[*event], false)
         };
-        let mut shapes: Vec<(Duty, Shape)> =
-            events.iter().map(|event| (Duty::Judge(*event), judge(event))).collect();
-        shapes.push((Duty::Begin, before(events, false)));
+        let mut shapes: Vec<(TriggerRole, Shape)> =
+            events.iter().map(|event| (TriggerRole::After(*event), after(event))).collect();
+        shapes.push((TriggerRole::Begin, before(events, false)));
         // On leaves only: a parallel restore can make a parent's row trigger before its partitions
         // are loaded. A partition's also watches for rows that an UPDATE moves.
         if self.screen && relation.kind() == Kind::Table {
             let events = if relation.is_partition() { &Event::ALL[..3] } else { &Event::ALL[..1] };
-            shapes.push((Duty::Screen, before(events, true)));
+            shapes.push((TriggerRole::Screen, before(events, true)));
         }
         shapes
     }

@@ -119,7 +119,13 @@ mod tests {
     fn finds_functions_forms_and_settings() {
         assert!(help(Some("croft.ADD_CHECK()")).unwrap().starts_with("## add_check"));
         assert!(help(Some("end_load")).unwrap().starts_with("## begin_load"));
-        for topic in crate::rule::FORM_NAMES.into_iter().chain(["sample_rows", "23505", "apply"]) {
+        let forms = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src/forms")).unwrap();
+        let forms = forms
+            .map(|file| file.unwrap().path().file_stem().unwrap().to_str().unwrap().to_owned());
+        let forms: Vec<String> = forms
+            .filter(|name| !["mod", "shared", "expression"].contains(&name.as_str()))
+            .collect();
+        for topic in forms.iter().map(String::as_str).chain(["sample_rows", "23505", "apply"]) {
             assert!(help(Some(topic)).unwrap().contains(topic), "{topic}");
         }
         assert!(help(Some("ruels")).unwrap_err().message.contains("did you mean \"rules\""));

@@ -5,37 +5,45 @@ mod suggest;
 
 use std::rc::Rc;
 
-use crate::catalog::table::{self, Table, open_owned};
-use crate::catalog::triggers::Installed;
-use crate::catalog::{bind, manage, store};
-use crate::enforce::check::Check;
-use crate::enforce::queries::Purpose;
-use crate::enforce::scan::Scan;
-use crate::enforce::{conclusion, pending, sample, scan};
-use crate::error::{Error, Result, SqlState};
-use crate::pg::error::{OrRaise, rolled_back};
-use crate::pg::query::Sight;
-use crate::pg::relation::{self, Lock, Relation};
-use crate::pg::row::Row;
-use crate::pg::session::{self, search_path};
-use crate::pg::{Oid, spi};
-use crate::report::Verdict;
-use crate::rule::Request;
 pub use help::help;
 pub use suggest::suggest;
+
+use crate::catalog::store;
+use crate::catalog::table::{
+    Table, open_owned, {self},
+};
+use crate::catalog::triggers::{Installed, Stored};
+use crate::check::queries::Purpose;
+use crate::check::{Check, sample};
+use crate::engine::{commit, conclusion, existing};
+use crate::error::{Error, Result, SqlState};
+use crate::forms;
+use crate::manage::{bind, lifecycle};
+use crate::pg::error::{OrRaise, rolled_back};
+use crate::pg::query::Sight;
+use crate::pg::relation::{
+    Lock, Relation, {self},
+};
+use crate::pg::row::Row;
+use crate::pg::session::{
+    search_path, {self},
+};
+use crate::pg::{Oid, names, spi};
+use crate::report::Verdict;
+use crate::rule::Request;
 
 /// Disabled checks too: an audit is how one learns whether they could be enabled.
 fn checks_of(table: Oid) -> Vec<Rc<Check>> {
     let relation = table::open_root(table);
     let installed = Installed::read(&relation);
     let table = Table::new(&relation, &installed);
-    installed.checks.iter().map(|stored| Check::new(&table, stored)).collect()
+    installed.checks.iter().map(|stored| forms::check(&table, stored)).collect()
 }
 
 pub fn audit(table: Oid) -> Vec<Verdict> {
     let mut checks = checks_of(table);
-    checks.retain(|check| !check.rule().is_batch_form());
-    let mut verdicts = scan::judge_table(&checks, Scan::Audit);
+    checks.retain(|check| !check.properties().is_batch_form());
+    let mut verdicts = existing::audit(&checks);
     verdicts.iter_mut().for_each(|verdict| sample::reveal(verdict, &[]));
     verdicts
 }
@@ -54,10 +62,10 @@ fn try_rules(table: &Rc<Table>, requests: &[Request]) -> Result<Vec<Verdict>> {
     let check = |(request, position): (&Request, u32)| {
         let mut definition = bind::define(table, request, &path)?;
         definition.position = position;
-        Ok(Check::unstored(table, &definition))
+        Ok(Check::unstored(table, &definition, forms::of(&definition)))
     };
     let checks = requests.iter().zip(0..).map(check).collect::<Result<Vec<_>>>()?;
-    let mut verdicts = scan::judge_table(&checks, Scan::Audit);
+    let mut verdicts = existing::audit(&checks);
     // The caller's own query has read these values.
     let cells = verdicts.iter_mut().flat_map(|verdict| verdict.sample.rows.iter_mut().flatten());
     cells.for_each(|cell| cell.visible = true);
@@ -78,7 +86,7 @@ pub fn preview(statement: &str) -> Vec<Verdict> {
         conclusion::preview(|| {
             spi::run_as_written(statement);
             spi::run_as_written("SET CONSTRAINTS ALL IMMEDIATE");
-            pending::judge();
+            commit::check_now();
         })
     });
     merge_by_check(verdicts)
@@ -114,12 +122,14 @@ pub fn lint(relation: &Relation, requests: &[Request]) -> Vec<Result<()>> {
 
 pub fn failing_rows(table: Oid, name: &str, give: impl Fn(Row)) {
     let checks = checks_of(table);
-    let stored = manage::find(&open_owned(table, Lock::Read), name);
+    let stored = lifecycle::find(&open_owned(table, Lock::Read), name);
     let check = checks.iter().find(|check| check.id == stored.id).expect("the table is locked");
-    let body =
-        check.body().map_err(|error| error.about(&check.table.name, &check.label.rule)).or_raise();
+    let compiled = check
+        .compiled()
+        .map_err(|error| error.about(&check.table.name, &check.label.rule))
+        .or_raise();
     let sql = || {
-        scan::failing_rows_sql(check, body).unwrap_or_else(|| {
+        check.form.failing_rows_sql(check, compiled).unwrap_or_else(|| {
             let message = format!(
                 "check \"{}\" judges a table or a batch as a whole, so no row fails it",
                 check.label.name
@@ -131,4 +141,20 @@ pub fn failing_rows(table: Oid, name: &str, give: impl Fn(Row)) {
         give(row);
         true
     });
+}
+
+/// The table's checks as they would be asked for, in the order added and with no default spelt out.
+pub fn export(table: Oid) -> Vec<Request> {
+    let mut checks = Installed::read(&table::open_root(table)).checks;
+    checks.sort_by_key(|check| check.definition.position);
+    let request = |Stored { definition, .. }: &Stored| {
+        let mut request = definition.request();
+        let options = &mut request.options;
+        options.for_role =
+            store::role_of(table, definition).and_then(names::role).or(options.for_role.take());
+        let default = options.deferred_by_default(forms::of(definition).properties());
+        options.deferred.take_if(|deferred| *deferred == default);
+        request
+    };
+    checks.iter().map(request).collect()
 }

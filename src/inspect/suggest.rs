@@ -6,17 +6,23 @@
 use std::rc::Rc;
 
 use super::try_rules;
-use crate::catalog::bind;
 use crate::catalog::definition::Bound;
 use crate::catalog::table::Table;
 use crate::catalog::triggers::Installed;
+use crate::manage::bind;
 use crate::pg::layout::Column;
-use crate::pg::relation::{self, Lock, Relation};
-use crate::pg::session::{self, search_path, with_fixed_syntax, with_settings};
-use crate::pg::spi::{self, Record};
+use crate::pg::relation::{
+    Lock, Relation, {self},
+};
+use crate::pg::session::{
+    search_path, with_fixed_syntax, with_settings, {self},
+};
+use crate::pg::spi::{
+    Record, {self},
+};
 use crate::pg::{Oid, keys, names};
 use crate::report::counted;
-use crate::rule::{Request, Rule, quote_name};
+use crate::rule::{Request, quote_name};
 
 const SMALL_SET: u64 = 10;
 /// With fewer rows for each value, a small set is only a small table.
@@ -71,9 +77,9 @@ pub fn suggest(table: Oid) -> Vec<Suggestion> {
 }
 
 fn implies(stored: &Bound, candidate: &Bound) -> bool {
-    match (&stored.rule, &candidate.rule) {
-        (Rule::NotNull(all), Rule::NotNull(one)) if stored.filter.is_none() => {
-            all.contains(&one[0])
+    match (stored.rule.form.as_str(), candidate.rule.form.as_str()) {
+        ("not_null", "not_null") if stored.filter.is_none() => {
+            stored.rule.terms.contains(&candidate.rule.terms[0])
         }
         _ => stored.same_rule_as(candidate),
     }

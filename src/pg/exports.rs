@@ -5,7 +5,7 @@ use pgrx::pg_sys::{Datum, FunctionCallInfo, Pg_finfo_record};
 
 use super::call::{Call, Reply};
 use super::{invalidation, settings, transaction};
-use crate::{api, catalog, enforce};
+use crate::{api, capture, manage};
 
 pgrx::pg_module_magic!();
 
@@ -85,14 +85,14 @@ export! {
     }
     trigger {
         croft_check_definition => api::triggers::check_definition,
-        croft_enforce_checks => enforce::statement::on_statement,
-        croft_screen_row => enforce::statement::on_row,
+        croft_enforce_checks => capture::statement::on_statement,
+        croft_screen_row => capture::statement::on_row,
         croft_judge_pending => api::triggers::judge_pending,
         croft_keep_local => api::triggers::keep_local,
     }
     event_trigger {
-        croft_before_ddl => catalog::ddl::before,
-        croft_after_ddl => catalog::ddl::after,
-        croft_after_drop => catalog::ddl::after_drop,
+        croft_before_ddl => manage::ddl::before,
+        croft_after_ddl => manage::ddl::after,
+        croft_after_drop => manage::ddl::after_drop,
     }
 }

@@ -8,6 +8,7 @@
 pub mod binder;
 pub mod call;
 mod cheaper;
+pub mod comments;
 pub mod error;
 pub mod event;
 mod exports;

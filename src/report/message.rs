@@ -13,7 +13,7 @@ pub struct Format {
 }
 
 /// What was being done when checks were judged.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Occasion {
     Write,
     /// Rows already there, for a new or edited check.
@@ -21,13 +21,17 @@ pub enum Occasion {
     /// The same, with `as_load`.
     Load,
     EndOfLoad,
+    /// Values that DDL has rewritten.
+    Rewrite,
+    /// Looking only: nothing is raised.
+    Audit,
 }
 
 impl Occasion {
     /// The last line of a rejection.
     fn outcome(self) -> &'static str {
         match self {
-            Self::Write => "Nothing was written.",
+            Self::Write | Self::Rewrite | Self::Audit => "Nothing was written.",
             Self::Validation | Self::Load => "The table's checks were not changed.",
             Self::EndOfLoad => "The load is still open; its committed rows stay.",
         }

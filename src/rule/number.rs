@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use super::{Constant, Rule};
 use crate::error::{Error, Result};
 
 /// Keeps `1e-999999999` from becoming that many digits.
@@ -38,7 +39,7 @@ pub fn count(text: &str) -> Result<u64> {
 }
 
 /// Inclusive bounds on a count.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Bounds {
     pub min: Option<u64>,
     pub max: Option<u64>,
@@ -53,6 +54,21 @@ impl Bounds {
             }
             _ => Ok(Self { min, max }),
         }
+    }
+
+    /// From the arguments `min` and `max`, whose text `argument` gives.
+    pub fn read(mut argument: impl FnMut(&str) -> Option<String>) -> Result<Self> {
+        let mut bound = |name| argument(name).map(|text| count(&text)).transpose();
+        Self::new(bound("min")?, bound("max")?)
+    }
+
+    pub fn of<E>(rule: &Rule<E>) -> Result<Self> {
+        Self::read(|name| rule.constant(Some(name)).map(str::to_owned))
+    }
+
+    pub fn constants(self) -> Vec<Constant> {
+        let bounds = [("min", self.min), ("max", self.max)].into_iter();
+        bounds.filter_map(|(name, bound)| Some(Constant::named(name, bound?))).collect()
     }
 
     /// How far `count` lies outside the bounds; 0 inside them.

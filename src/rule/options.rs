@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Rate, Rule};
+use super::{Properties, Quarantine, Rate, Rule, Subject, Timing};
 use crate::error::{Error, Result};
 
 const MAX_NAME_BYTES: usize = 255;
@@ -92,67 +92,83 @@ impl Options {
             && rate.is_none_or(|rate| rate.allows(failing, checked))
     }
 
-    /// Whether `rule` is judged at commit when `deferred` is not given.
-    pub fn deferred_by_default<E>(&self, rule: &Rule<E>) -> bool {
-        rule.judges_deletes() || (self.guard && !self.on_failure.quarantines())
+    /// Whether a check of this form is judged at commit when `deferred` is not given.
+    pub fn deferred_by_default(&self, form: &Properties) -> bool {
+        form.timing == Timing::DeferredByDefault || (self.guard && !self.on_failure.quarantines())
     }
 
-    /// Refuses options that do not fit the rule, and fills in the defaults.
-    pub fn settle<E>(mut self, rule: &Rule<E>, has_subquery: bool) -> Result<Self> {
-        let batch_unique = matches!(rule, Rule::BatchUnique(_));
-        let deferrable = rule.judges_deletes()
-            || matches!(rule, Rule::Unique(_))
-            || (rule.is_row_rule() && has_subquery);
-        let has_minimum = matches!(rule, Rule::RowCount(bounds) if bounds.min.is_some());
+    /// Refuses options that do not fit `form`, and fills in the defaults. A refusal lists those of
+    /// `all` that the option does fit.
+    pub fn settle(
+        mut self,
+        form: &Properties,
+        has_subquery: bool,
+        all: &[&Properties],
+    ) -> Result<Self> {
+        type Test = fn(&Properties) -> bool;
+        let moves_rows: Test =
+            |form| matches!(form.quarantine, Quarantine::FailingRows | Quarantine::RepeatedKeys);
+        let moves_batches: Test = |form| form.quarantine == Quarantine::WholeBatch;
+        let defers: Test =
+            |form| matches!(form.timing, Timing::Deferrable | Timing::DeferredByDefault);
+        let is_row_rule: Test = |form| form.subject == Subject::Row;
+        let only = |option: &str, fits: Test, others: Option<&str>| {
+            let names = all.iter().filter(|form| fits(form)).map(|form| match form.name {
+                EXPRESSION => "expressions",
+                name => name,
+            });
+            let names: Vec<&str> = names.chain(others).collect();
+            let (last, first) = names.split_last().expect("every option fits some form");
+            let and = if first.is_empty() { "" } else { " and " };
+            format!("{option} fits only {}{and}{last}", first.join(", "))
+        };
+        let deferrable =
+            defers(form) || (form.timing == Timing::DeferrableWithSubquery && has_subquery);
+        let why = if self.on_failure == OnFailure::Quarantine && !moves_rows(form) {
+            only("on_failure quarantine", moves_rows, None)
+        } else if self.on_failure == OnFailure::QuarantineBatch && !moves_batches(form) {
+            only("on_failure quarantine_batch", moves_batches, None)
+        } else if self.is_deferred() && !deferrable {
+            only("deferred", defers, Some("rules with a subquery"))
+        } else if let Some(why) = self.misfit(form, has_subquery) {
+            why.to_owned()
+        } else if self.has_tolerance() && !is_row_rule(form) {
+            only("a tolerance", is_row_rule, None)
+        } else {
+            self.deferred = self.deferred.or(Some(self.deferred_by_default(form)));
+            return Ok(self);
+        };
+        Err(Error::invalid(why))
+    }
+
+    fn misfit(&self, form: &Properties, has_subquery: bool) -> Option<&'static str> {
         let misfits = [
-            (
-                self.on_failure == OnFailure::Quarantine && !rule.is_row_rule() && !batch_unique,
-                "on_failure quarantine fits only expressions, not_null and batch_unique",
-            ),
-            (
-                self.on_failure == OnFailure::QuarantineBatch
-                    && (!rule.is_batch_form() || batch_unique),
-                "on_failure quarantine_batch fits only row_count, null_rate, distinct_count and per_batch",
-            ),
-            (
-                self.is_deferred() && !deferrable,
-                "deferred fits only unique, min_rows, per_group, whole_table and rules with a subquery",
-            ),
             (
                 self.is_deferred() && (self.on_failure.quarantines() || self.has_tolerance()),
                 "deferred does not go with quarantine or a tolerance",
             ),
             (
-                self.guard && (!has_subquery || rule.is_batch_form()),
+                self.guard && (!has_subquery || form.is_batch_form()),
                 "guard fits only rules with a subquery, and no batch form",
             ),
             (self.guard && self.has_tolerance(), "guard does not go with a tolerance"),
-            (
-                self.has_tolerance() && !rule.is_row_rule(),
-                "a tolerance fits only expressions and not_null",
-            ),
             (self.tolerance.is_some_and(i64::is_negative), "tolerance cannot be negative"),
             (self.min_batch.is_some_and(i64::is_negative), "min_batch cannot be negative"),
             (
-                (self.min_batch.is_some() || self.for_role.is_some()) && !rule.is_batch_form(),
+                (self.min_batch.is_some() || self.for_role.is_some()) && !form.is_batch_form(),
                 "min_batch and for_role fit only batch forms",
-            ),
-            (
-                self.min_batch.is_some() && has_minimum,
-                "min_batch does not fit a row_count with a minimum",
             ),
             (
                 self.min_batch.is_some() && self.on_failure == OnFailure::Quarantine,
                 "min_batch does not go with on_failure quarantine, which sets rows aside before the batch's size is known",
             ),
         ];
-        if let Some((_, why)) = misfits.iter().find(|(misfit, _)| *misfit) {
-            return Err(Error::invalid(*why));
-        }
-        self.deferred = self.deferred.or(Some(self.deferred_by_default(rule)));
-        Ok(self)
+        misfits.into_iter().find_map(|(misfit, why)| misfit.then_some(why))
     }
 }
+
+/// The forms of the two checks that a key implies.
+pub const KEY_FORMS: [&str; 2] = ["unique", "not_null"];
 
 /// A check as a user asks for it, through `add_check` or a spec.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -179,8 +195,8 @@ impl Request {
             return Err(Error::invalid("a key must name at least one column, and each only once"));
         }
         let names: Vec<String> = columns.iter().map(|name| super::quote_name(name)).collect();
-        Ok([Rule::Unique(names.clone()), Rule::NotNull(names)]
-            .map(|rule| Self { key: true, ..Self::new(rule.to_string()) }))
+        let rules = KEY_FORMS.map(|form| Rule::new(form, names.clone()).to_string());
+        Ok(rules.map(|rule| Self { key: true, ..Self::new(rule) }))
     }
 
     pub fn vet_name(&self) -> Result<()> {

@@ -2,42 +2,39 @@
 
 use sqlparser::tokenizer::Token;
 
-use super::Rule;
-use super::number::{Bounds, count};
+use super::EXPRESSION;
 use super::tokens::{Piece, tokenize};
 use crate::error::{Error, Result, SqlState};
 
 const MAX_RULE_BYTES: usize = 256 * 1024;
-/// As many columns as an index can have.
-const MAX_KEYS: usize = 32;
 
-pub const FORM_NAMES: [&str; 10] = [
-    "not_null",
-    "unique",
-    "min_rows",
-    "row_count",
-    "null_rate",
-    "distinct_count",
-    "batch_unique",
-    "per_batch",
-    "per_group",
-    "whole_table",
-];
+/// A rule as written, before its form has looked at the arguments.
+#[derive(Debug)]
+pub struct Call {
+    pub form: String,
+    pub positional: Vec<String>,
+    pub named: Vec<(String, String)>,
+}
 
-pub fn parse(text: &str) -> Result<Rule<String>> {
+/// Splits a call of one of `forms`. Any other text is the one argument of [`EXPRESSION`].
+pub fn parse(text: &str, forms: &[&str]) -> Result<Call> {
     let pieces = vet(text)?;
-    match form_at(&pieces, 0).zip(split_call(&pieces)) {
+    match form_at(&pieces, 0, forms).zip(split_call(&pieces)) {
         Some((form, arguments)) => {
-            refuse_forms(&pieces[1..])?;
-            build(&form, Arguments::new(text, &arguments)?)
+            refuse_forms(&pieces[1..], forms)?;
+            Call::new(form, text, &arguments)
         }
-        None => refuse_forms(&pieces).map(|()| Rule::Expression(text.to_owned())),
+        None => refuse_forms(&pieces, forms).map(|()| Call {
+            form: EXPRESSION.to_owned(),
+            positional: vec![text.to_owned()],
+            named: Vec::new(),
+        }),
     }
 }
 
 /// A filter: one expression, never a form.
-pub fn parse_condition(text: &str) -> Result<String> {
-    refuse_forms(&vet(text)?).map(|()| text.to_owned())
+pub fn parse_condition(text: &str, forms: &[&str]) -> Result<String> {
+    refuse_forms(&vet(text)?, forms).map(|()| text.to_owned())
 }
 
 /// Refuses what no rule may hold. Text that the tokenizer cannot read has no pieces, and is left
@@ -97,15 +94,15 @@ fn lacks_operand(pieces: &[Piece], index: usize) -> bool {
 }
 
 /// The form that is called at `index`. A quoted or qualified name is the user's own function.
-fn form_at(pieces: &[Piece], index: usize) -> Option<String> {
+fn form_at(pieces: &[Piece], index: usize, forms: &[&str]) -> Option<String> {
     let called = pieces.get(index + 1)?.token == Token::LParen;
     let qualified = index > 0 && pieces[index - 1].token == Token::Period;
     let word = pieces[index].bare_word()?;
-    (called && !qualified && FORM_NAMES.contains(&word.as_str())).then_some(word)
+    (called && !qualified && forms.contains(&word.as_str())).then_some(word)
 }
 
-fn refuse_forms(pieces: &[Piece]) -> Result<()> {
-    match (0..pieces.len()).find_map(|index| form_at(pieces, index)) {
+fn refuse_forms(pieces: &[Piece], forms: &[&str]) -> Result<()> {
+    match (0..pieces.len()).find_map(|index| form_at(pieces, index, forms)) {
         None => Ok(()),
         Some(form) => Err(Error::invalid(format!(
             "{form}(...) must be the whole rule, with its parentheses closed, not a part of a larger expression"
@@ -135,13 +132,8 @@ fn split_call(pieces: &[Piece]) -> Option<Vec<&[Piece]>> {
     (last.token == Token::RParen && depth == 0).then_some(arguments)
 }
 
-struct Arguments {
-    positional: Vec<String>,
-    named: Vec<(String, String)>,
-}
-
-impl Arguments {
-    fn new(text: &str, arguments: &[&[Piece]]) -> Result<Self> {
+impl Call {
+    fn new(form: String, text: &str, arguments: &[&[Piece]]) -> Result<Self> {
         let spell = |pieces: &[Piece]| match (pieces.first(), pieces.last()) {
             (Some(first), Some(last)) => Ok(text[first.bytes.start..last.bytes.end].to_owned()),
             _ => Err(Error::invalid("an argument is empty")),
@@ -156,90 +148,44 @@ impl Arguments {
                     if named.iter().any(|(seen, _)| *seen == name) {
                         return Err(Error::invalid(format!("{name} is given twice")));
                     }
-                    if !["min", "max"].contains(&name.as_str()) {
-                        let unknown = Error::invalid(format!("there is no argument \"{name}\""));
-                        return Err(unknown.suggest(&name, ["min", "max"]));
-                    }
                     named.push((name, spell(value)?));
                 }
                 _ => positional.push(refuse_clause(argument).and_then(|()| spell(argument))?),
             }
         }
-        Ok(Self { positional, named })
+        Ok(Self { form, positional, named })
     }
 
-    fn take(&mut self, name: &str) -> Option<String> {
+    pub fn take(&mut self, name: &str) -> Option<String> {
         let index = self.named.iter().position(|(given, _)| given == name)?;
         Some(self.named.remove(index).1)
     }
-
-    fn bounds(&mut self) -> Result<Bounds> {
-        let mut bound = |name| self.take(name).map(|text| count(&text)).transpose();
-        Bounds::new(bound("min")?, bound("max")?)
-    }
-}
-
-fn build(form: &str, mut arguments: Arguments) -> Result<Rule<String>> {
-    let positional = std::mem::take(&mut arguments.positional);
-    let rule = match (form, positional.as_slice()) {
-        ("not_null", [_, ..]) => Rule::NotNull(positional),
-        ("unique", [_, ..]) => Rule::Unique(positional),
-        ("batch_unique", [_, ..]) => Rule::BatchUnique(positional),
-        ("min_rows", [rows]) => Rule::MinRows(count(rows)?),
-        ("row_count", []) => Rule::RowCount(arguments.bounds()?),
-        ("distinct_count", [key]) => Rule::DistinctCount(key.clone(), arguments.bounds()?),
-        ("null_rate", [value]) => {
-            let max = arguments.take("max").ok_or_else(|| misuse(form))?;
-            Rule::NullRate(value.clone(), max.parse()?)
-        }
-        ("per_batch", [test]) => Rule::PerBatch(test.clone()),
-        ("whole_table", [test]) => Rule::WholeTable(test.clone()),
-        ("per_group", [keys @ .., test]) if !keys.is_empty() => {
-            Rule::PerGroup(keys.to_vec(), test.clone())
-        }
-        _ => return Err(misuse(form)),
-    };
-    if rule.keys().len() > MAX_KEYS {
-        let why = format!("it has more than {MAX_KEYS} keys");
-        return Err(Error::new(SqlState::LIMIT_EXCEEDED, why));
-    }
-    match arguments.named.is_empty() {
-        true => Ok(rule),
-        false => Err(misuse(form)),
-    }
-}
-
-fn misuse(form: &str) -> Error {
-    let arguments = match form {
-        "min_rows" => "100",
-        "row_count" => "min => 1, max => 9",
-        "null_rate" => "a, max => 0.1",
-        "distinct_count" => "a, min => 2, max => 9",
-        "per_batch" | "whole_table" => "sum(a) < 100",
-        "per_group" => "a, sum(b) = 0",
-        _ => "a, b",
-    };
-    Error::invalid(format!("wrong arguments: it is written like {form}({arguments})"))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    const FORMS: [&str; 5] = ["not_null", "unique", "row_count", "per_batch", "min_rows"];
+
     #[test]
     fn reads_forms_whatever_their_spelling() {
-        for (text, printed) in [
-            ("NOT_NULL ( a,\"B\" ) -- why", "not_null(a, \"B\")"),
-            ("unique(coalesce(a, b), ARRAY[1, 2])", "unique(coalesce(a, b), ARRAY[1, 2])"),
-            ("min_rows(1e3)", "min_rows(1000)"),
-            ("row_count(MAX := 9, min=>1)", "row_count(min => 1, max => 9)"),
-            ("null_rate(d->'a,b', max => .10)", "null_rate(d->'a,b', max => 0.1)"),
-            ("per_group(a, b, sum(c) = 0)", "per_group(a, b, sum(c) = 0)"),
-            ("doc ? 'a' AND t <> ';$1?'", "doc ? 'a' AND t <> ';$1?'"),
-            ("doc OPERATOR(pg_catalog.?) 'a'", "doc OPERATOR(pg_catalog.?) 'a'"),
-            ("mine.not_null(a)", "mine.not_null(a)"),
+        for (text, form, arguments) in [
+            ("NOT_NULL ( a,\"B\" ) -- why", "not_null", "a|\"B\""),
+            ("unique(coalesce(a, b), ARRAY[1, 2])", "unique", "coalesce(a, b)|ARRAY[1, 2]"),
+            ("row_count(MAX := 9, min=>1)", "row_count", "max=9|min=1"),
+            ("unique(d->'a,b', max => .10)", "unique", "d->'a,b'|max=.10"),
         ] {
-            assert_eq!(parse(text).unwrap().to_string(), printed);
+            let call = parse(text, &FORMS).unwrap();
+            let named = call.named.iter().map(|(name, value)| format!("{name}={value}"));
+            let all: Vec<String> = call.positional.iter().cloned().chain(named).collect();
+            assert_eq!((call.form.as_str(), all.join("|").as_str()), (form, arguments));
+        }
+        for text in
+            ["doc ? 'a' AND t <> ';$1?'", "doc OPERATOR(pg_catalog.?) 'a'", "mine.not_null(a)"]
+        {
+            let call = parse(text, &FORMS).unwrap();
+            assert_eq!((call.form.as_str(), call.positional), (EXPRESSION, vec![text.to_owned()]));
         }
     }
 
@@ -253,16 +199,10 @@ mod tests {
             ("unique(a) AND b", "whole rule"),
             ("unique(a) OR unique(b)", "whole rule"),
             ("per_batch(min_rows(1))", "whole rule"),
-            ("unique()", "unique(a, b)"),
             ("not_null(a,)", "empty"),
-            ("row_count()", "needs a bound"),
-            ("row_count(min => 2, max => 1)", "above max"),
-            ("row_count(mim => 2)", "did you mean \"min\""),
-            ("null_rate(a, max => 1.5)", "rate from 0 to 1"),
-            ("null_rate(a, min => 0, max => 1)", "wrong arguments"),
-            ("per_group(count(*) > 0)", "wrong arguments"),
+            ("row_count(min => 1, MIN => 2)", "twice"),
         ] {
-            let error = parse(text).unwrap_err();
+            let error = parse(text, &FORMS).unwrap_err();
             assert_eq!(error.code, SqlState::INVALID_DEFINITION, "{text}");
             assert!(error.message.contains(why), "{text}: {}", error.message);
         }
@@ -271,7 +211,7 @@ mod tests {
     #[test]
     fn depth_costs_no_stack() {
         let deep = format!("unique({}a{})", "(".repeat(100_000), ")".repeat(100_000));
-        assert_eq!(parse(&deep).unwrap().keys().len(), 1);
-        assert_eq!(parse(&deep.repeat(2)).unwrap_err().code, SqlState::LIMIT_EXCEEDED);
+        assert_eq!(parse(&deep, &FORMS).unwrap().positional.len(), 1);
+        assert_eq!(parse(&deep.repeat(2), &FORMS).unwrap_err().code, SqlState::LIMIT_EXCEEDED);
     }
 }

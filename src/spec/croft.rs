@@ -102,14 +102,13 @@ impl CheckWithOptions {
     /// With the defaults left out.
     fn of(request: &Request) -> Self {
         let Request { options, .. } = request.clone();
-        let default = rule::parse(&request.rule).map(|rule| options.deferred_by_default(&rule));
         let rate = options.tolerance_rate.map(|rate| rate.to_string().parse());
         Self {
             rule: request.rule.clone(),
             name: request.name.clone(),
             on_failure: Some(options.on_failure).filter(|action| *action != OnFailure::Abort),
             filter: request.filter.clone(),
-            deferred: options.deferred.filter(|deferred| default != Ok(*deferred)),
+            deferred: options.deferred,
             not_valid: request.not_valid.then_some(true),
             message: options.message,
             guard: options.guard.then_some(true),
@@ -194,12 +193,10 @@ fn key_half(request: &Request) -> Option<(usize, Option<Vec<String>>)> {
     if request.filter.is_some() || !request.options.on_failure.blocks() {
         return None;
     }
-    let (half, arguments) = match rule::parse(&request.rule).ok()? {
-        Rule::Unique(arguments) => (0, arguments),
-        Rule::NotNull(arguments) => (1, arguments),
-        _ => return None,
-    };
-    let names = arguments.iter().map(|text| rule::word_at(text, 1));
+    let call =
+        rule::parse(&request.rule, &rule::KEY_FORMS).ok().filter(|call| call.named.is_empty())?;
+    let half = rule::KEY_FORMS.iter().position(|form| *form == call.form)?;
+    let names = call.positional.iter().map(|text| rule::word_at(text, 1));
     Some((half, names.collect()))
 }
 
@@ -228,8 +225,9 @@ fn object(request: &Request) -> Value {
 /// The two checks as `key` alone would make them.
 fn untouched_key(columns: &[String]) -> [Value; 2] {
     let names: Vec<String> = columns.iter().map(|name| rule::quote_name(name)).collect();
-    [Rule::Unique(names.clone()), Rule::NotNull(names)].map(|rule| {
-        let name = format!("{}_{}", rule.form_name(), columns.join("_"));
+    rule::KEY_FORMS.map(|form| {
+        let rule = Rule::new(form, names.clone());
+        let name = format!("{form}_{}", columns.join("_"));
         json!({"rule": rule.to_string(), "name": name, "key": true})
     })
 }

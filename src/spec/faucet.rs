@@ -8,7 +8,7 @@ use super::shape::Column;
 use super::sql::{self, string, within};
 use super::{Kind, Shape};
 use crate::error::{Error, Result};
-use crate::rule::{Bounds, OnFailure, Request, Rule};
+use crate::rule::{Bounds, Constant, OnFailure, Rate, Request, Rule};
 
 /// No column's name has more bytes in UTF-8.
 const MAX_NAME_BYTES: usize = 256;
@@ -144,21 +144,24 @@ impl BatchCheck {
     fn rule(&self, shape: &Shape) -> Result<(String, OnFailure)> {
         let sql = |field: &String| Ok(Field::find(field, shape)?.0.sql);
         let (rule, on_failure) = match self {
-            Self::RowCount { min, max, on_failure } => {
-                (Rule::RowCount(Bounds::new(*min, *max)?), on_failure)
-            }
+            Self::RowCount { min, max, on_failure } => (
+                Rule::new("row_count", Vec::new()).with(Bounds::new(*min, *max)?.constants()),
+                on_failure,
+            ),
             Self::NullRate { field, max, on_failure } => {
-                (Rule::NullRate(sql(field)?, max.as_str().parse()?), on_failure)
+                let rule = Rule::new("null_rate", vec![sql(field)?]);
+                (rule.with(vec![Constant::named("max", max.as_str().parse::<Rate>()?)]), on_failure)
             }
             Self::Unique { fields, .. } if fields.is_empty() => {
                 return Err(Error::invalid("\"fields\" must name at least one"));
             }
             Self::Unique { fields, on_failure } => {
                 let keys = fields.iter().map(sql).collect::<Result<_>>()?;
-                (Rule::BatchUnique(keys), on_failure)
+                (Rule::new("batch_unique", keys), on_failure)
             }
             Self::DistinctCount { field, min, max, on_failure } => {
-                (Rule::DistinctCount(sql(field)?, Bounds::new(*min, *max)?), on_failure)
+                let rule = Rule::new("distinct_count", vec![sql(field)?]);
+                (rule.with(Bounds::new(*min, *max)?.constants()), on_failure)
             }
         };
         Ok((rule.to_string(), *on_failure))

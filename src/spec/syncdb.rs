@@ -46,23 +46,23 @@ enum Bound {
 
 impl Expect {
     pub fn requests(&self, shape: &Shape) -> Result<Vec<Request>> {
-        let mut rules: Vec<Rule<String>> = self.min_rows.map(Rule::MinRows).into_iter().collect();
+        let mut rules: Vec<String> =
+            self.min_rows.iter().map(|rows| format!("min_rows({rows})")).collect();
         for (index, name) in self.not_null.iter().flatten().enumerate() {
             let column = shape.at(&format!("expect.not_null[{index}]"), shape.column(name))?;
-            rules.push(Rule::NotNull(vec![column.sql]));
+            rules.push(format!("not_null({})", column.sql));
         }
         for (index, group) in self.unique.iter().flatten().enumerate() {
             let keys = group.names().iter().map(|name| Ok(shape.column(name)?.sql));
             let keys = shape.at(&format!("expect.unique[{index}]"), keys.collect())?;
-            rules.push(Rule::Unique(keys));
+            rules.push(Rule::new("unique", keys).to_string());
         }
         for (name, range) in self.range.iter().flatten() {
             let test = shape.column(name).and_then(|column| range.test(&column));
             let test = shape.at(&format!("expect.range.{name}"), test)?;
-            rules.extend(test.map(Rule::Expression));
+            rules.extend(test);
         }
-        let request = |rule: &Rule<String>| Request::new(rule.to_string());
-        Ok(rules.iter().map(request).collect())
+        Ok(rules.into_iter().map(Request::new).collect())
     }
 }
 

@@ -120,8 +120,8 @@ impl Reader<'_> {
     fn aggregate(&self, test: String) -> Result<String> {
         let keys = self.operands("group_by_columns")?;
         Ok(match keys.is_empty() {
-            true => Rule::WholeTable(test).to_string(),
-            false => Rule::PerGroup(keys, test).to_string(),
+            true => format!("whole_table({test})"),
+            false => format!("per_group({}, {test})", keys.join(", ")),
         })
     }
 }
@@ -139,7 +139,7 @@ fn combination(reader: &Reader) -> Result<String> {
         keys if keys.is_empty() => {
             Err(Error::invalid("\"combination_of_columns\" must list at least one"))
         }
-        keys => Ok(Rule::Unique(keys).to_string()),
+        keys => Ok(Rule::new("unique", keys).to_string()),
     }
 }
 

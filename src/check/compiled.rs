@@ -1,0 +1,171 @@
+//! What running a stored rule needs to know of it, worked out from its trees.
+
+use std::collections::BTreeSet;
+
+use super::form::Form;
+use super::trees::Trees;
+use crate::catalog::definition::Definition;
+use crate::catalog::store;
+use crate::catalog::table::Table;
+use crate::pg::binder::{Binder, Expect};
+use crate::pg::expr::{Contents, Expr};
+use crate::pg::links::Link;
+use crate::pg::relation::{Kind, Lock, Relation};
+use crate::pg::session::with_fixed_syntax;
+use crate::pg::{
+    Oid, keys, names, {self},
+};
+use crate::rule::Role;
+
+/// One expression of a rule, over the row called `ROW`.
+pub struct Term {
+    pub sql: String,
+    pub type_id: Oid,
+    pub columns: Vec<i16>,
+    /// The column's number, if the expression is nothing more.
+    pub column: Option<i16>,
+}
+
+pub struct Compiled {
+    pub terms: Vec<Term>,
+    /// How many of the terms, from the first, are keys.
+    key_count: usize,
+    /// For a row rule: false for the rows that fail.
+    pub row_condition: Option<String>,
+    pub filter: Option<Term>,
+    pub contents: Contents,
+    /// For a row rule with a subquery: true for the rows that fail.
+    pub violation: Option<String>,
+    /// For a guarded check.
+    pub links: Vec<Link>,
+    /// For a plain reference.
+    pub parent: Option<Link>,
+    /// The columns of the keys and the filter.
+    pub key_columns: Vec<i16>,
+    pub role: Option<Oid>,
+    /// It may reach code that resolves names or changes settings.
+    pub runs_user_code: bool,
+    /// An error in it can be caught without a subtransaction.
+    pub is_pure: bool,
+}
+
+impl Compiled {
+    pub fn new(table: &Table, definition: &Definition, form: &'static dyn Form) -> Self {
+        let trees = Trees::read(table.id, &definition.bound, form);
+        let contents = trees.contents();
+        let is_plain = trees.roles == [Role::Condition] && !contents.has_subquery;
+        let term = |expression: &Expr| Term {
+            sql: if is_plain { expression.cheaper().sql() } else { expression.sql() },
+            type_id: expression.type_id(),
+            columns: table.spell_out(&expression.contents().columns),
+            column: expression.as_column(),
+        };
+        let path = &definition.bound.operator_path;
+        let (terms, filter) = with_fixed_syntax(path, || {
+            (trees.rule.map(term).terms, trees.filter.as_ref().map(term))
+        });
+        let key_count = trees.keys().len();
+        let keyed =
+            terms[..key_count].iter().chain(&filter).flat_map(|term| term.columns.iter().copied());
+        let key_columns = keyed.collect::<BTreeSet<i16>>().into_iter().collect();
+        let mut compiled = Self {
+            key_columns,
+            parent: None,
+            row_condition: form.row_condition(&terms),
+            terms,
+            key_count,
+            filter,
+            violation: None,
+            links: Vec::new(),
+            role: store::role_of(table.id, definition),
+            runs_user_code: runs_user_code(&contents),
+            is_pure: is_pure(&contents),
+            contents,
+        };
+        if compiled.contents.has_subquery {
+            let bind = |sql: &String| Binder::new(table.id).bind(sql, Expect::Condition);
+            let condition = with_fixed_syntax(path, || compiled.row_condition.as_ref().map(bind));
+            with_fixed_syntax(path, || {
+                compiled.violation = condition.as_ref().map(|condition| condition.negated().sql());
+                compiled.parent = condition.as_ref().and_then(Expr::sufficient_link);
+                if definition.options.guard {
+                    compiled.links = compiled.find_links(&trees, condition.as_ref());
+                }
+            });
+        }
+        compiled
+    }
+
+    pub fn keys(&self) -> &[Term] {
+        &self.terms[..self.key_count]
+    }
+
+    pub fn is_row_rule(&self) -> bool {
+        self.row_condition.is_some()
+    }
+
+    /// The columns to keep of a row of the check's own table that is judged later.
+    pub fn columns_to_keep(&self, table: &Table) -> Vec<i16> {
+        if !self.is_row_rule() {
+            return self.key_columns.clone();
+        }
+        let mut columns = table.spell_out(&self.contents.columns);
+        columns.extend(&table.primary_key);
+        columns.sort_unstable();
+        columns.dedup();
+        columns
+    }
+
+    fn find_links(&self, trees: &Trees, row_condition: Option<&Expr>) -> Vec<Link> {
+        let aggregate = trees.rule.terms.last();
+        let mut links = row_condition.or(aggregate).map(Expr::links).unwrap_or_default();
+        links.extend(trees.filter.iter().flat_map(Expr::links).map(Link::in_filter));
+        if !self.is_row_rule() {
+            // A lock on a tie's value protects a group only if all of its rows have that value.
+            let grouped: Vec<i16> = self.keys().iter().filter_map(|key| key.column).collect();
+            for link in &mut links {
+                let whole_group = !link.in_aggregate;
+                link.ties.retain(|tie| {
+                    whole_group && tie.judged.columns.iter().all(|column| grouped.contains(column))
+                });
+            }
+        }
+        links
+    }
+
+    pub fn has_computed_ties(&self) -> bool {
+        let mut ties = self.links.iter().flat_map(|link| &link.ties);
+        ties.any(|tie| !tie.read.is_column || !tie.judged.is_column)
+    }
+}
+
+fn runs_user_code(contents: &Contents) -> bool {
+    let is_user_code =
+        |function: &Oid| !pg::is_built_in(*function) && !names::function(*function).native;
+    // A view can hide any function, and so can a domain inside another type.
+    contents.checks_a_domain
+        || contents.functions.iter().any(is_user_code)
+        || contents
+            .types
+            .iter()
+            .any(|type_id| !pg::is_built_in(*type_id) && !keys::is_plain_data(*type_id))
+        || contents
+            .relations
+            .iter()
+            .any(|read| Relation::open(*read, Lock::Read).kind() == Kind::View)
+}
+
+fn is_pure(contents: &Contents) -> bool {
+    // Among stable functions, those on dates and times depend on nothing but settings.
+    const CLOCK: [&str; 6] = ["date", "time", "interval", "now", "extract", "age"];
+    let only_computes = |id: &Oid| {
+        let function = names::function(*id);
+        pg::is_built_in(*id)
+            && (function.volatility == b'i'
+                || CLOCK.iter().any(|stem| function.name.starts_with(stem)))
+    };
+    !contents.has_subquery
+        && !contents.checks_a_domain
+        && contents.functions.iter().all(only_computes)
+        && contents.types.iter().all(|type_id| keys::is_plain_data(*type_id))
+}

@@ -1,0 +1,103 @@
+//! The questions that every form answers. None has a default answer.
+
+use super::Check;
+use super::compiled::{Compiled, Term};
+use super::delta::{Change, Summary};
+use super::sql::Source;
+use crate::error::Result;
+use crate::pg::query::Sight;
+use crate::pg::store::Rows;
+use crate::report::Verdict;
+use crate::rule::{Call, Constant, Options, Properties, Role, Rule};
+
+pub trait Form: Sync {
+    fn properties(&self) -> &'static Properties;
+
+    /// Takes the arguments that are numbers out of `call`. What is left are the rule's terms.
+    fn take_constants(&self, call: &mut Call) -> Result<Vec<Constant>>;
+
+    /// What each of so many terms is for, keys first. `None` if the form takes another number.
+    fn roles(&self, terms: usize) -> Option<Vec<Role>>;
+
+    /// Refuses options that fit the form, but not these constants.
+    fn vet_options(&self, rule: &Rule<String>, options: &Options) -> Result<()>;
+
+    /// For a form whose subject is each row: SQL that is false for a failing one.
+    fn row_condition(&self, terms: &[Term]) -> Option<String>;
+
+    /// What a write to the check's own table gives it to look at.
+    fn concern(&self, write: &Summary, check: &Facts) -> Concern;
+
+    /// The locks are held by now. An error that the rule raises may be left to the caller.
+    fn evaluate(&self, check: &Check, compiled: &Compiled, input: Input) -> Verdict;
+
+    /// A query for all of the table's rows that are to blame, if the form blames rows.
+    fn failing_rows_sql(&self, check: &Check, compiled: &Compiled) -> Option<String>;
+
+    /// A query that holds every term. It is planned when the check is added, so that whatever the
+    /// server has against the rule comes out then and not at the first write.
+    fn rehearsal_sql(&self, check: &Check, compiled: &Compiled) -> String;
+}
+
+/// What a form is asked to judge.
+#[derive(Clone, Copy)]
+pub enum Input<'a> {
+    /// Every row of the table, with no other writer to mind.
+    Table(Sight),
+    Batch(&'a Rows),
+    /// What [`Form::concern`] asked for, from one statement or, at commit, from many.
+    Changes {
+        changes: &'a [Change],
+        /// The counts of a check that passes will be shown, so no shortcut may blur them.
+        previewing: bool,
+    },
+}
+
+impl<'a> Input<'a> {
+    /// For a form that always reads all of its batch or its table.
+    pub fn whole(self) -> (Source<'a>, Sight) {
+        match self {
+            Self::Table(sight) => (Source::Table, sight),
+            Self::Batch(rows) => (Source::Batch(rows), Sight::Latest),
+            Self::Changes { .. } => (Source::Table, Sight::Latest),
+        }
+    }
+
+    /// The changes, if they say which rows to look at.
+    pub fn known_changes(self) -> Option<&'a [Change]> {
+        match self {
+            Self::Changes { changes, .. } => Some(changes).filter(|all| !Change::any_whole(all)),
+            Self::Table(_) | Self::Batch(_) => None,
+        }
+    }
+}
+
+/// What [`Form::concern`] may know of a check.
+#[derive(Clone, Copy, Default)]
+pub struct Facts {
+    /// It blocks and is validated, so the table met the rule before this write.
+    pub held_before: bool,
+    pub has_filter: bool,
+    pub guarded: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Concern {
+    Nothing,
+    /// The statement's batch, even an empty one.
+    Batch,
+    /// The versions inserted or updated to.
+    NewRows,
+    /// The same, less the updates that left the keys and the filter's columns alone.
+    NewKeys,
+    OldAndNewRows,
+    /// The whole table, but no lock: the write only added rows, which harms no other writer.
+    Growth,
+    WholeTable,
+}
+
+impl Concern {
+    pub fn when(self, concerned: bool) -> Self {
+        if concerned { self } else { Self::Nothing }
+    }
+}

@@ -1,0 +1,64 @@
+//! Computing, hashing and comparing the keys of `unique`, `batch_unique` and `per_group`.
+
+use super::Check;
+use super::compiled::Compiled;
+use crate::catalog::table::Table;
+use crate::pg::keys::{Codec, Hasher};
+use crate::pg::links::Link;
+use crate::pg::program::Program;
+use crate::pg::row::Row;
+
+pub struct Keys {
+    /// Gives the keys, and then the filter if there is one. Under a false filter they are NULL.
+    pub program: Program,
+    pub hasher: Hasher,
+    pub codec: Codec,
+}
+
+impl Keys {
+    /// Call it as the owner.
+    pub fn new(check: &Check, compiled: &Compiled) -> Self {
+        let keys = compiled.keys().iter().map(|key| match &compiled.filter {
+            Some(filter) => format!("CASE WHEN {} THEN {} END", filter.sql, key.sql),
+            None => key.sql.clone(),
+        });
+        let expressions: Vec<String> =
+            keys.chain(compiled.filter.iter().map(|filter| filter.sql.clone())).collect();
+        let (program, width) = (check.compile(&check.table, &expressions), compiled.keys().len());
+        Self {
+            hasher: Hasher::for_keys(&program.layout, width),
+            codec: Codec::new(&program.layout, width),
+            program,
+        }
+    }
+}
+
+/// Runs `work` as the owner, on the check's compiled keys.
+pub fn with<T>(check: &Check, compiled: &Compiled, work: impl FnOnce(&mut Keys) -> T) -> T {
+    check.as_owner(|| check.keys.with(|| Keys::new(check, compiled), work))
+}
+
+/// For the results of [`Keys::program`].
+pub fn passes_filter(compiled: &Compiled, keys: Row) -> bool {
+    compiled.filter.is_none() || keys.boolean(compiled.keys().len()) == Some(true)
+}
+
+/// Hashes one side of a link's ties.
+pub struct TieHasher {
+    pub program: Program,
+    pub hasher: Hasher,
+}
+
+impl TieHasher {
+    pub fn new(check: &Check, link: &Link, read: bool) -> Self {
+        let sides = || {
+            link.ties.iter().map(|tie| (if read { &tie.read } else { &tie.judged }, tie.collation))
+        };
+        let table = Table::plain(if read { link.relation } else { check.table.id });
+        let expressions: Vec<String> = sides().map(|(side, _)| side.sql.clone()).collect();
+        Self {
+            program: check.compile(&table, &expressions),
+            hasher: Hasher::new(sides().map(|(side, collation)| (side.hash, collation))),
+        }
+    }
+}

@@ -1,0 +1,210 @@
+//! One check, bound and ready to run, and what forms build their answers from.
+
+pub mod compiled;
+pub mod delta;
+pub mod form;
+pub mod keys;
+pub mod queries;
+pub mod reference;
+pub mod resources;
+pub mod reusable;
+pub mod sample;
+pub mod sql;
+pub mod trees;
+
+use std::cell::{OnceCell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use compiled::Compiled;
+use form::Form;
+use keys::{Keys, TieHasher};
+use queries::Plans;
+use resources::Resources;
+use reusable::Reusable;
+
+use crate::catalog::definition::Definition;
+use crate::catalog::table::Table;
+use crate::catalog::triggers::Stored;
+use crate::error::{Error, Result, SqlState};
+use crate::pg::binder::{Binder, Expect};
+use crate::pg::error::attempt_only;
+use crate::pg::expr::Expr;
+use crate::pg::invalidation::Watch;
+use crate::pg::program::Program;
+use crate::pg::session::{with_fixed_syntax, with_path, with_settings};
+use crate::pg::{
+    Oid, names, {self},
+};
+use crate::report::Label;
+use crate::rule::{Options, Properties, Rule};
+
+pub struct Check {
+    pub id: Oid,
+    pub form: &'static dyn Form,
+    pub definition: Definition,
+    pub label: Rc<Label>,
+    pub table: Rc<Table>,
+    compiled: Result<Compiled>,
+    resources: OnceCell<Result<Resources>>,
+    /// On the tables whose indexes are in the resources.
+    indexed_tables: Watch,
+    plans: Plans,
+    pub keys: Reusable<Keys>,
+    pub hashers: RefCell<BTreeMap<(usize, bool), TieHasher>>,
+}
+
+impl Check {
+    /// Never raises for a rule that cannot be bound: each use then reports it.
+    pub fn new(table: &Rc<Table>, stored: &Stored, form: &'static dyn Form) -> Rc<Self> {
+        let definition = stored.definition.clone();
+        let compiled = match &definition.incomplete {
+            Some(missing) => {
+                Err(Error::new(SqlState::WRONG_STATE, format!("when it was restored, {missing}")))
+            }
+            None => {
+                attempt_only(is_lasting, || table.run(|| Compiled::new(table, &definition, form)))
+            }
+        };
+        Rc::new(Self {
+            id: stored.id,
+            form,
+            label: Rc::new(Label {
+                table_id: table.id.to_u32(),
+                owner: table.owner.unwrap_or_default().to_u32(),
+                reads: compiled
+                    .iter()
+                    .flat_map(|compiled| &compiled.contents.relations)
+                    .map(|read| read.to_u32())
+                    .collect(),
+                runs_user_code: compiled.as_ref().is_ok_and(|compiled| compiled.runs_user_code),
+                schema: table.schema.clone(),
+                table: table.name.clone(),
+                name: definition.name.clone(),
+                rule: definition.rule.clone(),
+                on_failure: definition.options.on_failure,
+                code: form.properties().sql_state,
+                message: definition.options.message.clone(),
+                rank: definition.rank(),
+            }),
+            definition,
+            table: Rc::clone(table),
+            compiled: compiled.map_err(needs_repair),
+            resources: OnceCell::new(),
+            indexed_tables: Watch::new(),
+            plans: Plans::default(),
+            keys: Reusable::default(),
+            hashers: RefCell::default(),
+        })
+    }
+
+    /// A check that is not stored, and needs no index or quarantine table.
+    pub fn unstored(
+        table: &Rc<Table>,
+        definition: &Definition,
+        form: &'static dyn Form,
+    ) -> Rc<Self> {
+        let check =
+            Self::new(table, &Stored { id: Oid::INVALID, definition: definition.clone() }, form);
+        check.resources.get_or_init(|| Ok(Resources::default()));
+        check
+    }
+
+    pub fn options(&self) -> &Options {
+        &self.definition.options
+    }
+
+    pub fn properties(&self) -> &'static Properties {
+        self.form.properties()
+    }
+
+    pub fn rule(&self) -> &Rule<String> {
+        &self.definition.bound.rule
+    }
+
+    pub fn blocks(&self) -> bool {
+        self.options().on_failure.blocks()
+    }
+
+    /// The rule, which is enough to judge rows by query.
+    pub fn compiled(&self) -> Result<&Compiled> {
+        self.compiled.as_ref().map_err(Clone::clone)
+    }
+
+    /// The rule, if nothing that enforcing it needs is missing.
+    pub fn ready(&self) -> Result<&Compiled> {
+        self.resources().and_then(|_| self.compiled())
+    }
+
+    pub fn resources(&self) -> Result<&Resources> {
+        let compiled = self.compiled()?;
+        if self.resources.get().is_none() {
+            let found =
+                attempt_only(is_lasting, || self.find_resources(compiled)).and_then(|found| found);
+            self.resources.get_or_init(|| found.map_err(needs_repair));
+        }
+        self.resources.get().expect("just filled").as_ref().map_err(Clone::clone)
+    }
+
+    /// Has `watch` go stale when anything changes that this check was built from.
+    pub fn register(&self, watch: &Watch) {
+        let Ok(compiled) = self.compiled() else {
+            return watch.types();
+        };
+        compiled.contents.relations.iter().for_each(|relation| watch.relation(*relation));
+        if compiled.runs_user_code || !compiled.contents.types.iter().copied().all(pg::is_built_in)
+        {
+            watch.types();
+        }
+        if let Some(name) = &self.definition.quarantine {
+            match names::find_relation(&name.schema, &name.name) {
+                Some(table) => watch.relation(table),
+                None => watch.types(),
+            }
+        }
+    }
+
+    pub fn has_stale_indexes(&self) -> bool {
+        self.indexed_tables.is_stale()
+    }
+
+    /// The tables on which a write has the whole checked table judged.
+    pub fn untied_tables(&self) -> Vec<Oid> {
+        let links = self.compiled.iter().flat_map(|compiled| &compiled.links);
+        links.filter(|link| link.ties.is_empty()).map(|link| link.relation).collect()
+    }
+
+    /// Runs `work` as the owner, and out of reach of the writer's `search_path`.
+    pub fn as_owner<T>(&self, work: impl FnOnce() -> T) -> T {
+        let runs_user_code = self.compiled.as_ref().is_ok_and(|compiled| compiled.runs_user_code);
+        self.table.run(|| if runs_user_code { self.under_own_settings(work) } else { work() })
+    }
+
+    /// With `row_security` off, a policy that would hide rows raises instead.
+    pub fn under_own_settings<T>(&self, work: impl FnOnce() -> T) -> T {
+        let row_security = if self.table.owner.is_some() { "off" } else { "on" };
+        with_settings(&[(c"row_security", row_security), (c"gin_fuzzy_search_limit", "0")], || {
+            with_path(&self.definition.bound.search_path, work)
+        })
+    }
+
+    /// Compiles SQL over the row of `table`. Call it inside [`Self::as_owner`].
+    pub fn compile(&self, table: &Table, expressions: &[String]) -> Program {
+        let binder = Binder::new(table.id);
+        let bind = |sql: &String| binder.bind(sql, Expect::Value);
+        let trees: Vec<Expr> = with_fixed_syntax(&self.definition.bound.operator_path, || {
+            expressions.iter().map(bind).collect()
+        });
+        Program::new(&trees, &table.layout)
+    }
+}
+
+/// Whether an error may be kept with the plan. A stack overflow says more about the caller.
+fn is_lasting(code: SqlState) -> bool {
+    !code.is_interruption() && !code.in_class("54")
+}
+
+fn needs_repair(mut error: Error) -> Error {
+    error.code = SqlState::WRONG_STATE;
+    error.hint("Put back what is missing and call croft.enable_check, or drop the check.")
+}

@@ -1,0 +1,191 @@
+//! Keeping a few failing rows for the report.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use super::Check;
+use super::compiled::{Compiled, Term};
+use crate::error::{SqlState, cut};
+use crate::pg::error::attempt;
+use crate::pg::row::Row;
+use crate::pg::{
+    Oid, session, settings, {self},
+};
+use crate::report::{Cell, Finding, Sample, VALUE_CHARS, Verdict};
+use crate::rule;
+
+struct Field {
+    index: usize,
+    name: String,
+    sources: Vec<i16>,
+    essential: bool,
+}
+
+/// Does no work until the first failing row.
+pub struct Sampler {
+    groups: bool,
+    limit: usize,
+    fields: Vec<Field>,
+    sample: Sample,
+}
+
+impl Sampler {
+    /// For rows in the table's layout.
+    pub fn of_rows() -> Self {
+        Self {
+            groups: false,
+            limit: settings::SAMPLE_ROWS.get() as usize,
+            fields: Vec::new(),
+            sample: Sample::default(),
+        }
+    }
+
+    /// For rows that start with a group's keys.
+    pub fn of_groups() -> Self {
+        Self { groups: true, ..Self::of_rows() }
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.sample.rows.len() < self.limit
+    }
+
+    /// Call it as the owner: printing a value can run a cast to json.
+    pub fn add(&mut self, check: &Check, row: Row) {
+        let Some(Ok(compiled)) = self.has_room().then(|| check.compiled()) else {
+            return;
+        };
+        if self.fields.is_empty() {
+            self.fields = if self.groups {
+                group_fields(check, compiled)
+            } else {
+                row_fields(check, compiled)
+            };
+        }
+        let cell = |field: &Field| Cell {
+            column: field.name.clone(),
+            value: value(row, field.index),
+            essential: field.essential,
+            sources: field.sources.clone(),
+            visible: false,
+        };
+        // A row that cannot be printed is left out: a warning must not fail for its sample.
+        match attempt(|| check.under_own_settings(|| self.fields.iter().map(cell).collect())) {
+            Ok(cells) => self.sample.rows.push(cells),
+            Err(_) => self.limit -= 1,
+        }
+    }
+
+    pub fn finish(self) -> Sample {
+        self.sample
+    }
+}
+
+/// Beyond this many, no format would show them.
+const MOST_FIELDS: usize = 100;
+
+fn row_fields(check: &Check, compiled: &Compiled) -> Vec<Field> {
+    let table = &check.table;
+    let essential: Vec<i16> = table.key.iter().chain(&compiled.contents.columns).copied().collect();
+    let mut fields: Vec<Field> = Vec::new();
+    let readable =
+        essential.iter().chain(&table.readable).filter(|number| table.readable.contains(number));
+    for column in readable.filter_map(|number| table.layout.column(*number)) {
+        if fields.len() < MOST_FIELDS && fields.iter().all(|field| field.index != column.index()) {
+            fields.push(Field {
+                index: column.index(),
+                name: column.name.clone(),
+                sources: vec![column.number],
+                essential: essential.contains(&column.number),
+            });
+        }
+    }
+    fields
+}
+
+fn group_fields(check: &Check, compiled: &Compiled) -> Vec<Field> {
+    let written = rule::parse(&check.definition.rule, &[check.properties().name])
+        .map(|call| call.positional)
+        .unwrap_or_default();
+    let field = |(index, key): (usize, &Term)| {
+        let column = key.column.and_then(|number| check.table.layout.column(number));
+        let name = column.map(|column| &column.name).or(written.get(index)).unwrap_or(&key.sql);
+        Field {
+            index,
+            name: cut(name, VALUE_CHARS, "..."),
+            sources: key.columns.clone(),
+            essential: true,
+        }
+    };
+    compiled.keys().iter().enumerate().map(field).collect()
+}
+
+fn value(row: Row, index: usize) -> Value {
+    let shortened = |text: &str| Value::String(cut(text, VALUE_CHARS, pg::ellipsis()));
+    let Some(json) = row.json(index) else {
+        return Value::Null;
+    };
+    let small = json.len() <= VALUE_CHARS;
+    match (small || json.starts_with('"')).then(|| serde_json::from_str(&json)) {
+        // A json value can spell characters that neither jsonb nor this database can hold.
+        _ if json.contains("\\u") => shortened(&row.text(index).unwrap_or_default()),
+        Some(Ok(Value::String(text))) => shortened(&text),
+        Some(Ok(value)) if !has_vast_number(&value) => value,
+        _ => shortened(&json),
+    }
+}
+
+/// jsonb spells out every digit of `1e9999`, and cannot hold `1e999999` at all.
+fn has_vast_number(value: &Value) -> bool {
+    match value {
+        Value::Number(number) => number
+            .as_str()
+            .split_once(['e', 'E'])
+            .is_some_and(|(_, exponent)| exponent.trim_start_matches(['+', '-']).len() > 2),
+        Value::Array(items) => items.iter().any(has_vast_number),
+        Value::Object(members) => members.values().any(has_vast_number),
+        _ => false,
+    }
+}
+
+/// Marks the cells that the current user could have read for itself. `written` are the relations
+/// that its statement named.
+pub fn reveal(verdict: &mut Verdict, written: &[Oid]) {
+    let table = Oid::from_u32(verdict.label.table_id);
+    conceal_values(verdict, written);
+    if verdict.sample.rows.is_empty()
+        || written.iter().chain([&table]).any(|each| session::row_security_applies(*each))
+    {
+        return;
+    }
+    let mut allowed = BTreeMap::new();
+    for cell in verdict.sample.rows.iter_mut().flatten() {
+        let mut may_select = |column: &i16| {
+            *allowed.entry(*column).or_insert_with(|| session::may_select(table, *column))
+        };
+        cell.visible = cell.sources.iter().all(&mut may_select);
+    }
+}
+
+/// The error of a failed cast shows the value, which may come from anything that the rule reads.
+fn conceal_values(verdict: &mut Verdict, written: &[Oid]) {
+    let (label, Finding::CouldNotRun(error)) = (&verdict.label, &mut verdict.finding) else {
+        return;
+    };
+    let shows_values = error.code.in_class("22") || error.code == SqlState::SYNTAX;
+    let value =
+        error.message.find(|char: char| char == '"' || char == ':' || char.is_ascii_digit());
+    let Some(value) = value.filter(|_| shows_values) else {
+        return;
+    };
+    let mut tables = label.reads.iter().chain([&label.table_id]).map(|table| Oid::from_u32(*table));
+    let may_see = settings::SAMPLE_ROWS.get() > 0
+        && (!label.runs_user_code || session::acts_as(Oid::from_u32(label.owner)))
+        && !written.iter().any(|table| session::row_security_applies(*table))
+        && tables
+            .all(|table| session::may_select_all(table) && !session::row_security_applies(table));
+    if !may_see {
+        error.message = format!("{} ...", error.message[..value].trim_end());
+        error.hint = None;
+    }
+}

@@ -1,0 +1,150 @@
+//! A rule as the server's expression trees: read from stored SQL, and printed as it.
+
+use std::collections::BTreeSet;
+
+use super::form::Form;
+use crate::catalog::definition::Bound;
+use crate::error::{Error, Result};
+use crate::pg;
+use crate::pg::binder::{Binder, Expect};
+use crate::pg::error::{OrRaise, attempt};
+use crate::pg::expr::{Contents, Expr};
+use crate::pg::session::with_fixed_syntax;
+use crate::pg::{Oid, names};
+use crate::rule::{Role, Rule};
+
+/// A rule and its filter, bound to objects by OID. They stay valid across a rename.
+pub struct Trees {
+    pub form: &'static dyn Form,
+    pub rule: Rule<Expr>,
+    /// Of the rule's terms.
+    pub roles: Vec<Role>,
+    pub filter: Option<Expr>,
+}
+
+impl Trees {
+    /// Binds stored SQL. Raises if something that it names is gone.
+    pub fn read(table: Oid, bound: &Bound, form: &'static dyn Form) -> Self {
+        let roles = form
+            .roles(bound.rule.terms.len())
+            .unwrap_or_else(|| form.properties().misuse().raise());
+        let binder = Binder::new(table);
+        with_fixed_syntax(&bound.operator_path, || {
+            let terms = bound.rule.terms.iter().zip(&roles).map(|(sql, &role)| {
+                let expression = binder.bind(sql, expectation(role));
+                vet_shape(&expression, role).or_raise();
+                expression
+            });
+            let trees = Self {
+                form,
+                rule: bound.rule.with_terms(terms.collect()),
+                roles,
+                filter: bound.filter.as_ref().map(|sql| binder.bind(sql, Expect::Condition)),
+            };
+            if trees.calls() != bound.calls {
+                let meant = bound.calls.join(", ");
+                Error::invalid(format!(
+                    "another function or operator has taken the place of one of: {meant}"
+                ))
+                .raise();
+            }
+            trees
+        })
+    }
+
+    /// The terms that the rule compares rows by.
+    pub fn keys(&self) -> &[Expr] {
+        &self.rule.terms[..self.roles.iter().filter(|role| role.is_key()).count()]
+    }
+
+    pub fn expressions(&self) -> Vec<&Expr> {
+        self.rule.terms.iter().chain(&self.filter).collect()
+    }
+
+    pub fn contents(&self) -> Contents {
+        let mut contents = Contents::default();
+        self.expressions()
+            .into_iter()
+            .for_each(|expression| expression.add_contents(&mut contents));
+        contents
+    }
+
+    fn calls(&self) -> Vec<String> {
+        let functions = self.contents().functions.into_iter();
+        let mut calls: Vec<String> =
+            functions.filter(|id| !pg::is_built_in(*id)).map(names::signature).collect();
+        calls.sort();
+        calls
+    }
+
+    fn user_operators(&self) -> Vec<Oid> {
+        let mut operators = self.contents().operators;
+        operators.retain(|operator| !pg::is_built_in(*operator));
+        operators.sort_by_key(|operator| operator.to_u32());
+        operators
+    }
+
+    /// Prints the trees under today's names.
+    pub fn print_unchecked(&self, search_path: Vec<String>, operator_path: Vec<String>) -> Bound {
+        with_fixed_syntax(&operator_path.clone(), || Bound {
+            rule: self.rule.map(Expr::sql),
+            filter: self.filter.as_ref().map(Expr::sql),
+            search_path,
+            operator_path,
+            calls: self.calls(),
+        })
+    }
+
+    /// Also makes sure that they read back the same.
+    pub fn print(&self, table: Oid, search_path: Vec<String>) -> Bound {
+        let mut bound = self.print_unchecked(search_path, Vec::new());
+        let operators = self.user_operators();
+        let reads_back =
+            |bound: &Bound| Self::read(table, bound, self.form).user_operators() == operators;
+        if !operators.is_empty() && attempt(|| reads_back(&bound)) != Ok(true) {
+            let schemas: BTreeSet<String> =
+                operators.iter().filter_map(|id| names::operator_schema(*id)).collect();
+            bound = self.print_unchecked(bound.search_path, schemas.into_iter().collect());
+        }
+        if !reads_back(&bound) {
+            Error::invalid("its operators cannot be told apart from others of the same name")
+                .hint("Write the comparison with OPERATOR(schema.=).")
+                .raise();
+        }
+        bound
+    }
+}
+
+pub fn expectation(role: Role) -> Expect {
+    match role {
+        Role::Condition => Expect::Condition,
+        Role::AggregateCondition => Expect::AggregateCondition,
+        Role::Value | Role::BatchValue | Role::Key | Role::BatchKey => Expect::Value,
+    }
+}
+
+/// What the code that runs a rule relies on.
+pub fn vet_shape(expression: &Expr, role: Role) -> Result<()> {
+    let contents = expression.contents();
+    if contents.columns.iter().any(|number| *number < 0) {
+        return Err(Error::invalid("it cannot use a system column"));
+    }
+    let is_condition = matches!(role, Role::Condition | Role::AggregateCondition);
+    if !is_condition && contents.columns.is_empty() && !contents.has_subquery {
+        return Err(Error::invalid("each argument must name a column")
+            .hint("A column's name goes in double quotes, or in none."));
+    }
+    if !role.is_key() {
+        return Ok(());
+    }
+    if pg::keys::operators(expression.type_id()).comparison.is_none() {
+        let type_name = names::type_sql(expression.type_id(), -1);
+        return Err(Error::invalid(format!(
+            "a key must be sortable, and type {type_name} has no ordering"
+        )));
+    }
+    if contents.has_subquery {
+        return Err(Error::invalid("a key must be immutable, so it cannot hold a subquery"));
+    }
+    Ok(())
+}

@@ -1,0 +1,52 @@
+//! Asking a form for its verdict, when the rule itself may raise.
+
+use super::conclusion;
+use crate::check::Check;
+use crate::check::compiled::Compiled;
+use crate::check::form::Input;
+use crate::pg::error::{attempt, catch};
+use crate::pg::query::Sight;
+use crate::pg::session;
+use crate::report::{Scope, Verdict};
+
+/// The form's verdict, or one that says why the rule could not run. For a blocking check that is the
+/// end of the statement, so no subtransaction is spent on catching it unless asked to `recover`.
+pub fn verdict(check: &Check, input: Input, recover: bool) -> Verdict {
+    let recover = recover || !check.blocks() || conclusion::is_previewing();
+    let outcome = check.compiled().and_then(|compiled| {
+        let evaluate = || with_fallback(check, compiled, input);
+        if recover { attempt(evaluate) } else { catch(evaluate) }
+    });
+    outcome.unwrap_or_else(|error| {
+        let verdict = Verdict::could_not_run(&check.label, input.whole().0.scope(), error);
+        if recover { verdict } else { conclusion::reject_at_once(&verdict) }
+    })
+}
+
+/// Looking for the affected rows computes join keys for rows that the rule itself would never
+/// compute them for. If that raises, the whole table decides.
+fn with_fallback(check: &Check, compiled: &Compiled, input: Input) -> Verdict {
+    let evaluate = |input| check.form.evaluate(check, compiled, input);
+    match input {
+        Input::Changes { .. } if compiled.has_computed_ties() => {
+            attempt(|| evaluate(input)).unwrap_or_else(|_| evaluate(Input::Table(Sight::Latest)))
+        }
+        _ => evaluate(input),
+    }
+}
+
+/// Whether a batch form is aimed at the current user. If its role is gone, it is aimed at all.
+pub fn is_aimed_at_writer(check: &Check) -> bool {
+    check.compiled().ok().and_then(|compiled| compiled.role).is_none_or(session::is_member_of)
+}
+
+/// `None` when `for_role` or `min_batch` aims the check at other batches.
+pub fn batch_verdict(check: &Check, input: Input) -> Option<Verdict> {
+    let is_large =
+        |rows: u64| check.options().min_batch.is_none_or(|least| rows >= least.unsigned_abs());
+    if matches!(input, Input::Batch(rows) if !is_large(rows.len())) || !is_aimed_at_writer(check) {
+        return None;
+    }
+    let verdict = Verdict { scope: Scope::Batch, ..verdict(check, input, false) };
+    (verdict.error().is_some() || is_large(verdict.checked)).then_some(verdict)
+}

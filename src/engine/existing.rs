@@ -1,0 +1,126 @@
+//! The occasions on which rows are judged that no statement has just written: those already in a
+//! table, and those that DDL brings, changes or takes away. Each chooses its checks for the pipeline.
+
+use std::rc::Rc;
+
+use super::conclusion::Conclusion;
+use super::pipeline::Task;
+use super::plan::{CheckSet, Screening};
+use super::quarantine::Removal;
+use super::screen::Screen;
+use super::{pipeline, plan, quarantine, scan};
+use crate::catalog::table::Table;
+use crate::check::delta::Delta;
+use crate::check::queries::Purpose;
+use crate::check::{Check, sql};
+use crate::pg::binder::ROW;
+use crate::pg::layout::Adapter;
+use crate::pg::query::Sight;
+use crate::pg::relation::Relation;
+use crate::pg::{Oid, settings};
+use crate::report::{Occasion, Verdict};
+use crate::rule::{OnFailure, Subject};
+
+fn deliver(task: Task, mut conclusion: Conclusion) {
+    pipeline::run(&[task], &mut conclusion);
+    conclusion.deliver();
+}
+
+fn scan_with(checks: &[Rc<Check>], is_wanted: impl Fn(&Check) -> bool) -> Task {
+    Task::Scan(CheckSet::new(checks.iter().filter(|check| is_wanted(check)).cloned().collect()))
+}
+
+/// A batch form has nothing to look at, and a table form excuses an empty table.
+fn has_rows_to_judge(check: &Check) -> bool {
+    !check.definition.disabled
+        && match check.properties().subject {
+            Subject::Row | Subject::Group => true,
+            Subject::Batch => false,
+            Subject::Table => !check.table_is_empty(),
+        }
+}
+
+/// For checks that are being added, edited, enabled or validated.
+pub fn validate(checks: &[Rc<Check>]) {
+    deliver(scan_with(checks, has_rows_to_judge), Conclusion::new(Occasion::Validation));
+}
+
+/// DDL has given a column new values.
+pub fn after_rewrite(checks: &[Rc<Check>]) {
+    deliver(scan_with(checks, has_rows_to_judge), Conclusion::new(Occasion::Rewrite));
+}
+
+/// Judges what `begin_load` has had skipped.
+pub fn end_load(table: Oid) {
+    let task =
+        scan_with(&plan::target(table).plan.checks.all, |check| check.properties().is_table_form());
+    deliver(task, Conclusion::new(Occasion::EndOfLoad));
+}
+
+/// A verdict on the transaction's snapshot for each check. No rule's error is raised.
+pub fn audit(checks: &[Rc<Check>]) -> Vec<Verdict> {
+    let mut conclusion = Conclusion::new(Occasion::Audit);
+    pipeline::run(&[scan_with(checks, |_| true)], &mut conclusion);
+    conclusion.into_verdicts()
+}
+
+/// A new partition's rows are judged like inserted ones, but are no batch.
+pub fn after_attach(root: Oid, partition: &Relation) {
+    let rows = scan::copy_of(&plan::target(root).plan.table, &Table::plain(partition.id()));
+    deliver(Task::without_statement(root, Delta::arrival(rows)), Conclusion::new(Occasion::Write));
+}
+
+/// A partition has been detached or dropped.
+pub fn after_detach(root: Oid) {
+    deliver(
+        Task::without_statement(root, Delta::unknown_removal()),
+        Conclusion::new(Occasion::Write),
+    );
+}
+
+/// Judges the table's rows as one batch that has just been inserted.
+pub fn as_load(checks: &[Rc<Check>]) {
+    let mut conclusion = Conclusion::new(Occasion::Load);
+    if settings::QUARANTINE.get() {
+        screen_table(checks, &mut conclusion);
+    }
+    // Rows that could not be set aside have been reported once already.
+    let is_reported = |check: &Check| {
+        conclusion.rejects()
+            && check.options().on_failure == OnFailure::Quarantine
+            && !check.properties().is_batch_form()
+    };
+    deliver(scan_with(checks, |check| !is_reported(check)), conclusion);
+}
+
+/// Moves out the rows that fail a quarantining check.
+fn screen_table(checks: &[Rc<Check>], conclusion: &mut Conclusion) {
+    let Some(check) =
+        checks.iter().find(|check| check.options().on_failure == OnFailure::Quarantine)
+    else {
+        return;
+    };
+    let table = &check.table;
+    let (mut screen, mut own_columns) =
+        (Screen::new(table, &Screening::new(checks)), Adapter::leading(&table.layout));
+    let query = || {
+        let address = quarantine::address(ROW);
+        format!(
+            "{}, {address} FROM {} {ROW} ORDER BY {ROW}.tableoid, {ROW}.ctid",
+            sql::select_rows(check),
+            table.sql
+        )
+    };
+    check.query(Purpose::Once, query, &[], Sight::Latest, &mut |row| {
+        screen.examine(own_columns.adapt(row, false), || {
+            row.text(row.width() - 1).unwrap_or_default()
+        });
+        true
+    });
+    if let Some(rows) = quarantine::keep_screened(screen, false, conclusion)
+        && let Err(error) = quarantine::remove(check, Removal::Addressed(&rows))
+    {
+        let causes = conclusion.set_aside.pop().into_iter().flat_map(|each| each.causes);
+        conclusion.reject_unmoved(causes.collect(), &error.message);
+    }
+}

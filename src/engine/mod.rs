@@ -1,0 +1,20 @@
+//! The one way from rows to an outcome. [`pipeline`] is the place to start.
+
+mod across;
+pub mod commit;
+pub mod conclusion;
+mod evaluate;
+pub mod existing;
+mod lock_set;
+mod locks;
+pub mod pending;
+pub mod pipeline;
+pub mod plan;
+pub mod quarantine;
+pub mod replaying;
+mod row_rules;
+mod scan;
+pub mod screen;
+mod seen;
+pub mod txn;
+mod work;

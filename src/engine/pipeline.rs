@@ -1,0 +1,166 @@
+//! The stages that every judgement goes through, whether of a write or of rows already there.
+//!
+//! 1. Row rules without a subquery, fused into one pass.
+//! 2. Batch forms.
+//! 3. Checks across rows: locks first, then the latest snapshot.
+//! 4. Batches that must be quarantined.
+//! 5. Checks that wait for commit are put off.
+
+use std::rc::Rc;
+
+use super::conclusion::Conclusion;
+use super::plan::{CheckSet, Plan};
+use super::quarantine::Removal;
+use super::work::Work;
+use super::{across, commit, evaluate, plan, quarantine, scan, work};
+use crate::check::Check;
+use crate::check::delta::Delta;
+use crate::check::form::{Concern, Input};
+use crate::pg::{Oid, settings};
+use crate::report::{Occasion, Scope, Verdict};
+use crate::rule::{OnFailure, Quarantine};
+
+pub enum Task {
+    /// What a statement did to a table.
+    Write {
+        plan: Rc<Plan>,
+        delta: Delta,
+        /// The new rows are known to pass every quarantining row rule.
+        screened: bool,
+        /// A replay is no batch, but its rows must still differ from one another.
+        replays: bool,
+    },
+    /// Every row of the table that these checks are on.
+    Scan(CheckSet),
+}
+
+impl Task {
+    /// For rows that DDL has brought or taken away.
+    pub fn without_statement(table: Oid, delta: Delta) -> Self {
+        Self::Write {
+            plan: Rc::clone(&plan::target(table).plan),
+            delta,
+            screened: false,
+            replays: false,
+        }
+    }
+
+    fn checks(&self) -> &CheckSet {
+        match self {
+            Self::Write { plan, .. } => &plan.checks,
+            Self::Scan(checks) => checks,
+        }
+    }
+
+    fn row_rules(&self, conclusion: &mut Conclusion) {
+        for rules in &self.checks().row_rules {
+            match self {
+                Self::Write { delta: Delta { new: Some(rows), .. }, screened, .. }
+                    if !rows.is_empty() =>
+                {
+                    rules.evaluate(rows, *screened, conclusion)
+                }
+                Self::Write { .. } => {}
+                Self::Scan(_) => scan::evaluate(rules, conclusion),
+            }
+        }
+    }
+
+    /// Gives the verdicts of the checks that would have the whole batch quarantined.
+    fn batch_forms(&self, conclusion: &mut Conclusion) -> Vec<Verdict> {
+        let mut causes = Vec::new();
+        for check in self.checks().others.iter().filter(|check| check.properties().is_batch_form())
+        {
+            let Some(verdict) = self.batch_verdict(check, conclusion.occasion) else { continue };
+            let moves = check.options().on_failure == OnFailure::QuarantineBatch
+                && settings::QUARANTINE.get();
+            if moves && verdict.failing > 0 {
+                causes.push(verdict)
+            } else {
+                conclusion.add(check, verdict)
+            }
+        }
+        causes
+    }
+
+    fn batch_verdict(&self, check: &Check, occasion: Occasion) -> Option<Verdict> {
+        let Self::Write { delta, replays, .. } = self else {
+            let input = Input::Table(scan::sight(occasion));
+            return match occasion {
+                Occasion::Audit => Some(evaluate::verdict(check, input, true)),
+                _ => evaluate::batch_verdict(check, input),
+            };
+        };
+        let applies = work::concern(check, &delta.summary) == Concern::Batch
+            && (!replays || check.properties().quarantine == Quarantine::RepeatedKeys);
+        let rows = delta.new.as_ref().filter(|_| applies)?;
+        match check.ready() {
+            Ok(_) => evaluate::batch_verdict(check, Input::Batch(rows)),
+            Err(error) => Some(Verdict::could_not_run(&check.label, Scope::Batch, error)),
+        }
+    }
+
+    /// Adds the work that must mind other writers. A scan mostly runs while they are locked out, or
+    /// only looks, and is then evaluated here.
+    fn across_rows(&self, works: &mut Vec<Work>, conclusion: &mut Conclusion) {
+        let checks = match self {
+            Self::Write { plan, delta, .. } => return work::add(plan, delta, works),
+            Self::Scan(checks) => checks,
+        };
+        for check in checks.others.iter().filter(|check| !check.properties().is_batch_form()) {
+            let has_rivals = match conclusion.occasion {
+                Occasion::Write | Occasion::EndOfLoad => true,
+                Occasion::Rewrite => check.options().guard || check.options().is_deferred(),
+                Occasion::Validation | Occasion::Load | Occasion::Audit => false,
+            };
+            if has_rivals {
+                works.push(Work::whole(check));
+            } else {
+                let input = Input::Table(scan::sight(conclusion.occasion));
+                conclusion.add(check, evaluate::verdict(check, input, true));
+            }
+        }
+    }
+
+    fn quarantine_batch(&self, causes: Vec<Verdict>, conclusion: &mut Conclusion) {
+        let checks = &self.checks().all;
+        match self {
+            Self::Write { delta, .. } if delta.summary.may_have_updated => {
+                conclusion.reject_unmoved(causes, "the statement also updated rows");
+            }
+            Self::Write { delta, .. } => {
+                let batch = delta.new.as_ref().expect("a batch has rows");
+                quarantine::keep_batch(checks, Removal::Inserted(batch), causes, conclusion);
+            }
+            Self::Scan(_) => {
+                let rows = scan::copy_of(&checks[0].table, &checks[0].table);
+                quarantine::keep_batch(checks, Removal::All(&rows), causes, conclusion);
+            }
+        }
+    }
+}
+
+/// The caller delivers the conclusion, or reads its verdicts.
+pub fn run(tasks: &[Task], conclusion: &mut Conclusion) {
+    let (mut works, mut failed_batches) = (Vec::new(), Vec::new());
+    for task in tasks {
+        task.row_rules(conclusion);
+        let causes = task.batch_forms(conclusion);
+        failed_batches.extend((!causes.is_empty()).then_some((task, causes)));
+        task.across_rows(&mut works, conclusion);
+    }
+    let may_wait = conclusion.occasion != Occasion::EndOfLoad;
+    let waits = |work: &mut Work| {
+        may_wait && work.check.options().is_deferred() && work.check.ready().is_ok()
+    };
+    let later: Vec<Work> = works.extract_if(.., waits).collect();
+    if !works.is_empty() {
+        across::evaluate(works, conclusion);
+    }
+    for (task, causes) in failed_batches {
+        task.quarantine_batch(causes, conclusion);
+    }
+    if !later.is_empty() {
+        commit::defer(later, conclusion);
+    }
+}

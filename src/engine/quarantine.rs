@@ -1,0 +1,246 @@
+//! Moving rows to the quarantine table.
+
+use std::rc::Rc;
+
+use super::conclusion::{Conclusion, Effect, SetAside};
+use super::screen::Screen;
+use crate::catalog::table::Table;
+use crate::check::{Check, sql};
+use crate::error::{Error, Result, SqlState};
+use crate::pg::binder::ROW;
+use crate::pg::error::{OrRaise, attempt};
+use crate::pg::names::{
+    literal, quote, {self},
+};
+use crate::pg::query::{Analysed, Sight, input_name};
+use crate::pg::relation::{
+    Lock, Relation, {self},
+};
+use crate::pg::spi::{
+    Parameter, {self},
+};
+use crate::pg::store::Rows;
+use crate::pg::{Oid, session, transaction};
+use crate::report::Verdict;
+
+/// The quarantine table's name, bare and as SQL.
+fn destination(check: &Check) -> &(String, String) {
+    check.resources().or_raise().quarantine.as_ref().expect("a quarantining check has its table")
+}
+
+/// Copies `rows` to the quarantine table. `reasons` is SQL for the checks that each one failed.
+fn insert(check: &Check, rows: &Rows, reasons: &str) {
+    let table = &check.table;
+    let columns: String = table.layout.columns().map(|column| quote(&column.name) + ", ").collect();
+    let (name, destination) = destination(check);
+    let sql = format!(
+        "INSERT INTO {destination} ({columns} croft_checks, croft_role, croft_at)
+         SELECT {columns} {reasons}::pg_catalog.text[], $1, pg_catalog.now() FROM {}",
+        input_name(0)
+    );
+    let writer = names::role(session::current_user()).unwrap_or_default();
+    let kept = table
+        .write(&check.definition.bound.search_path, || spi::run(&sql, &[&writer], &[rows]))
+        .processed;
+    if kept != rows.len() {
+        let message =
+            format!("a trigger or a rule on {name} kept {kept} of {} quarantined rows", rows.len());
+        Error::new(SqlState::WRONG_STATE, message).raise();
+    }
+}
+
+/// Keeps the rows that a screen turned away. A replay's are there already, and get new reasons.
+pub fn keep_screened(
+    mut screen: Screen,
+    replays: bool,
+    conclusion: &mut Conclusion,
+) -> Option<Rows> {
+    let (rows, offered) = (screen.set_aside.take()?, screen.offered);
+    let failures = screen.failures();
+    let first = Rc::clone(&failures[0].0);
+    let (name, destination) = destination(&first);
+    if replays {
+        let sql = format!(
+            "UPDATE {destination} kept SET croft_checks = again.croft_checks::pg_catalog.text[]
+             FROM {} again WHERE kept.croft_id = again.croft_id::pg_catalog.int8",
+            input_name(0)
+        );
+        first.table.write(&first.definition.bound.search_path, || spi::run(&sql, &[], &[&rows]));
+        return None;
+    }
+    let mut causes = Vec::new();
+    for (check, verdict) in failures {
+        match check.options().has_tolerance()
+            && !check.options().tolerates(verdict.failing, verdict.checked)
+        {
+            true => conclusion.rule(verdict, Effect::Rejects),
+            false => causes.push(verdict),
+        }
+    }
+    if conclusion.rejects() {
+        return None;
+    }
+    insert(&first, &rows, "croft_checks");
+    conclusion.set_aside.push(SetAside {
+        causes,
+        moved: rows.len(),
+        offered,
+        quarantine: name.clone(),
+    });
+    Some(rows)
+}
+
+/// Rows that are in the table and must leave it.
+#[derive(Clone, Copy)]
+pub enum Removal<'a> {
+    /// All that the running statement inserted.
+    Inserted(&'a Rows),
+    /// Rows whose `croft_id` note is their address.
+    Addressed(&'a Rows),
+    /// Every row, with a copy of them.
+    All(&'a Rows),
+}
+
+impl<'a> Removal<'a> {
+    fn rows(self) -> &'a Rows {
+        let (Self::Inserted(rows) | Self::Addressed(rows) | Self::All(rows)) = self;
+        rows
+    }
+
+    /// True for these rows of the table, under `alias`.
+    fn condition(self, alias: &str) -> String {
+        match self {
+            // Transition tables have no addresses, but one command's rows share their stamps.
+            Self::Inserted(_) => format!(
+                "{alias}.xmin = '{}'::pg_catalog.xid AND {alias}.cmin = '{}'::pg_catalog.cid",
+                transaction::transaction_id(),
+                transaction::running_command()
+            ),
+            Self::Addressed(_) => {
+                format!("{} IN (SELECT croft_id FROM {})", address(alias), input_name(0))
+            }
+            Self::All(_) => "true".to_owned(),
+        }
+    }
+}
+
+pub fn address(alias: &str) -> String {
+    format!("({alias}.tableoid::pg_catalog.text || {alias}.ctid::pg_catalog.text)")
+}
+
+/// Deletes the rows, or does nothing and says why: it must touch no others, and leave none.
+pub fn remove(check: &Check, removal: Removal) -> Result<()> {
+    let (table, rows) = (&check.table, removal.rows());
+    if let Some(referrer) = find_referrer(table, removal) {
+        return Err(Error::new(SqlState::WRONG_STATE, format!("rows of {referrer} refer to them")));
+    }
+    let mut conditions = vec![removal.condition(ROW)];
+    if matches!(removal, Removal::Inserted(_)) && !table.primary_key.is_empty() {
+        conditions.push(session::with_path(&[], || sql::same_row_as(table, rows, &[], 0)));
+    }
+    let sql = format!("DELETE FROM {} {ROW} WHERE {}", table.sql, sql::all(conditions));
+    attempt(|| {
+        if table
+            .write(&check.definition.bound.search_path, || spi::run(&sql, &[], &[rows]))
+            .processed
+            != rows.len()
+        {
+            Error::new(SqlState::WRONG_STATE, "a trigger has changed or kept some of them").raise();
+        }
+    })
+}
+
+/// The server tests a new row against row security after BEFORE triggers, so not one that is set
+/// aside. A replay would then put it where its writer could not have.
+pub fn require_policies(named: Oid, rows: &Rows) {
+    if !session::row_security_applies(named) {
+        return;
+    }
+    let policies = spi::catalog(
+        "SELECT coalesce(string_agg(test, ' OR ') FILTER (WHERE polpermissive), 'false'),
+                coalesce(string_agg(test, ' AND ') FILTER (WHERE NOT polpermissive), 'true')
+         FROM pg_policy, format('(%s)', pg_get_expr(coalesce(polwithcheck, polqual), polrelid)) AS test
+         WHERE polrelid = $1::oid AND polcmd IN ('a', '*') AND test <> '()'
+           AND EXISTS (SELECT FROM unnest(polroles) AS role
+                       WHERE CASE role WHEN 0 THEN true ELSE pg_has_role($2::oid, role, 'USAGE') END)",
+        &[&named, &session::current_user()],
+    );
+    let (name, permits, restricts) =
+        (names::relation(named).unwrap_or_default(), policies[0].text(0), policies[0].text(1));
+    let sql = format!(
+        "SELECT FROM {} {} WHERE (({permits}) AND {restricts}) IS NOT TRUE LIMIT 1",
+        input_name(0),
+        quote(&name)
+    );
+    let mut forbidden = false;
+    // Names are read as they were printed; the policy's functions run under the writer's own path.
+    let query = session::with_path(&[], || Analysed::new(&sql, [rows][..].into(), &[])).plan(false);
+    query.run([rows][..].into(), Sight::Transaction, &mut |_| {
+        std::mem::replace(&mut forbidden, true)
+    });
+    if forbidden {
+        let message = format!("new row violates row-level security policy for table \"{name}\"");
+        Error::new(SqlState::NO_PRIVILEGE, message).raise();
+    }
+}
+
+/// A table with a foreign key to one of the rows. Deleting them would cascade, or set it to NULL.
+fn find_referrer(table: &Table, removal: Removal) -> Option<String> {
+    let foreign_keys = spi::catalog(
+        "SELECT conrelid, string_agg(
+                    format('leaving.%I OPERATOR(%s.%s) referrer.%I', p.attname, oprnamespace::regnamespace, oprname, c.attname),
+                    ' AND ')
+         FROM pg_constraint k
+         CROSS JOIN LATERAL unnest(confkey, conkey, conpfeqop) AS pair (parent, child, operator)
+         JOIN pg_attribute p ON (p.attrelid, p.attnum) = (confrelid, parent)
+         JOIN pg_attribute c ON (c.attrelid, c.attnum) = (conrelid, child)
+         JOIN pg_operator o ON o.oid = operator
+         WHERE contype = 'f' AND conparentid = 0 AND confrelid = ANY ($1::oid[])
+         GROUP BY k.oid, conrelid",
+        &[&relation::family(table.id, Lock::Read)],
+    );
+    foreign_keys.iter().find_map(|key| {
+        let referrer = Relation::open(key.oid(0), Lock::Read);
+        let leaves_too = if referrer.root() == table.id { removal.condition("referrer") } else { "false".to_owned() };
+        let (from, input, matches) = (referrer.sql(), input_name(0), key.text(1));
+        let sql = format!("SELECT FROM {from} referrer, {input} leaving WHERE {matches} AND NOT ({leaves_too}) LIMIT 1");
+        let look = || session::with_path(&[], || spi::run(&sql, &[], &[removal.rows()]));
+        (session::as_rule_owner(referrer.owner(), look).processed > 0).then(|| referrer.name())
+    })
+}
+
+/// Moves a whole batch out, because of `causes`. If it cannot go, they reject the statement.
+pub fn keep_batch(
+    checks: &[Rc<Check>],
+    removal: Removal,
+    causes: Vec<Verdict>,
+    conclusion: &mut Conclusion,
+) {
+    let check = checks
+        .iter()
+        .find(|check| check.label.name == causes[0].label.name)
+        .expect("a verdict has its check");
+    let rows = removal.rows();
+    if conclusion.rejects() {
+        return causes.into_iter().for_each(|verdict| conclusion.rule(verdict, Effect::Rejects));
+    }
+    if let Some(Err(error)) = (!rows.is_empty()).then(|| remove(check, removal)) {
+        return conclusion.reject_unmoved(causes, &error.message);
+    }
+    let names: Vec<&str> = causes.iter().map(|verdict| verdict.label.name.as_str()).collect();
+    insert(check, rows, &literal(&names.text()));
+    conclusion.silence(check.table.id);
+    let table = check.label.table_id;
+    match conclusion.set_aside.iter_mut().find(|each| each.causes[0].label.table_id == table) {
+        Some(earlier) => {
+            earlier.moved += rows.len();
+            earlier.causes.extend(causes);
+        }
+        None => conclusion.set_aside.push(SetAside {
+            causes,
+            moved: rows.len(),
+            offered: rows.len(),
+            quarantine: destination(check).0.clone(),
+        }),
+    }
+}

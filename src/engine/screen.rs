@@ -1,0 +1,244 @@
+//! Deciding, row by row and before it is inserted, whether a row is quarantined.
+
+use std::rc::Rc;
+
+use super::conclusion::reject_at_once;
+use super::evaluate::is_aimed_at_writer;
+use super::plan::Screening;
+use super::row_rules::Answer;
+use super::seen::Seen;
+use crate::catalog::table::Table;
+use crate::check::compiled::Compiled;
+use crate::check::keys::{Keys, passes_filter};
+use crate::check::queries::PlanKey;
+use crate::check::sample::Sampler;
+use crate::check::{Check, sql};
+use crate::pg::binder::ROW;
+use crate::pg::error::{attempt, catch};
+use crate::pg::query::{Sight, input_name};
+use crate::pg::row::Row;
+use crate::pg::spi::Parameter;
+use crate::pg::store::Rows;
+use crate::report::{Finding, Scope, Verdict};
+use crate::rule::Quarantine;
+
+/// The text columns that follow the table's own in the rows set aside: the checks that the row
+/// failed, as an array, and where it came from.
+pub const NOTES: [&str; 2] = ["croft_checks", "croft_id"];
+
+static ONE_ROW: PlanKey = PlanKey::new();
+
+struct Tally {
+    check: Rc<Check>,
+    failing: u64,
+    /// Rows that the check did not look at.
+    skipped: u64,
+    sampler: Sampler,
+}
+
+/// The state of one `batch_unique`.
+struct Distinct {
+    tally: usize,
+    keys: Keys,
+    seen: Seen,
+}
+
+/// One statement's screening of one table.
+pub struct Screen {
+    pub table: Rc<Table>,
+    screening: Rc<Screening>,
+    /// Those of the plain rules first, group by group.
+    tallies: Vec<Tally>,
+    subqueries: Vec<usize>,
+    distincts: Vec<Distinct>,
+    pub offered: u64,
+    /// Nothing could have changed a row after it was examined.
+    pub had_last_word: bool,
+    pub set_aside: Option<Rows>,
+    /// The tallies of the checks that the current row fails.
+    failed: Vec<usize>,
+}
+
+impl Screen {
+    pub fn new(table: &Rc<Table>, screening: &Rc<Screening>) -> Self {
+        let plain = screening.row_rules.iter().flat_map(|rules| &rules.checks);
+        let (mut tallies, mut subqueries, mut distincts) = (Vec::new(), Vec::new(), Vec::new());
+        for check in plain.chain(screening.others.iter().filter(|check| is_aimed_at_writer(check)))
+        {
+            let broken =
+                |error| reject_at_once(&Verdict::could_not_run(&check.label, Scope::Batch, error));
+            let compiled = check.ready().unwrap_or_else(broken);
+            if check.properties().quarantine == Quarantine::RepeatedKeys {
+                distincts.push(Distinct::new(check, compiled, tallies.len()));
+            } else if compiled.contents.has_subquery {
+                subqueries.push(tallies.len());
+            }
+            tallies.push(Tally {
+                check: Rc::clone(check),
+                failing: 0,
+                skipped: 0,
+                sampler: Sampler::of_rows(),
+            });
+        }
+        let (table, screening) = (Rc::clone(table), Rc::clone(screening));
+        Self {
+            table,
+            screening,
+            tallies,
+            subqueries,
+            distincts,
+            offered: 0,
+            had_last_word: true,
+            set_aside: None,
+            failed: Vec::new(),
+        }
+    }
+
+    /// Answers whether the row passes, and keeps it if not, with what `origin` says of it.
+    pub fn examine(&mut self, row: Row, origin: impl FnOnce() -> String) -> bool {
+        self.offered += 1;
+        let (tallies, failed) = (&mut self.tallies, &mut self.failed);
+        let mut first = 0;
+        for rules in &self.screening.row_rules {
+            rules
+                .test(row, &mut |index, answer| hear(tallies, failed, first + index, Some(answer)));
+            first += rules.checks.len();
+        }
+        for index in &self.subqueries {
+            let answer = ask(&tallies[*index].check, row);
+            hear(tallies, failed, *index, answer);
+        }
+        if !self.distincts.is_empty() {
+            self.compare(row);
+        }
+        if self.failed.is_empty() {
+            return true;
+        }
+        self.keep(row, &origin());
+        false
+    }
+
+    /// How many of the rows in the table are known to pass the quarantining checks.
+    pub fn vouches_for(&self) -> u64 {
+        if self.had_last_word {
+            self.offered - self.set_aside.as_ref().map_or(0, Rows::len)
+        } else {
+            0
+        }
+    }
+
+    /// Only a row that stays claims its keys.
+    fn compare(&mut self, row: Row) {
+        let mut claims = Vec::new();
+        for (place, distinct) in self.distincts.iter_mut().enumerate() {
+            let check = Rc::clone(&self.tallies[distinct.tally].check);
+            match distinct.look_up(&check, row) {
+                Ok(claim) => claims.push((place, claim)),
+                Err(answer) => {
+                    hear(&mut self.tallies, &mut self.failed, distinct.tally, Some(answer))
+                }
+            }
+        }
+        for (place, (hash, key)) in claims.into_iter().filter(|_| self.failed.is_empty()) {
+            self.distincts[place].seen.insert(hash, &key);
+        }
+    }
+
+    fn keep(&mut self, row: Row, origin: &str) {
+        self.failed.sort_by_key(|index| self.tallies[*index].check.label.rank);
+        for index in &self.failed {
+            let Tally { check, failing, sampler, .. } = &mut self.tallies[*index];
+            *failing += 1;
+            if sampler.has_room() {
+                check.as_owner(|| sampler.add(check, row));
+            }
+        }
+        let names: Vec<&str> = self
+            .failed
+            .drain(..)
+            .map(|index| self.tallies[index].check.label.name.as_str())
+            .collect();
+        let rows =
+            self.set_aside.get_or_insert_with(|| Rows::new(&self.table.layout.with_notes(&NOTES)));
+        rows.push_with_notes(row, &[&names.text(), origin]);
+    }
+
+    /// The checks that some row failed, in the order of reporting.
+    pub fn failures(self) -> Vec<(Rc<Check>, Verdict)> {
+        let verdict = |tally: Tally| {
+            let verdict = Verdict::new(
+                &tally.check.label,
+                Scope::Batch,
+                Finding::Rows,
+                tally.failing,
+                self.offered - tally.skipped,
+            );
+            (tally.check, verdict.with_sample(tally.sampler.finish()))
+        };
+        let mut failures: Vec<_> =
+            self.tallies.into_iter().filter(|tally| tally.failing > 0).map(verdict).collect();
+        failures.sort_by_key(|(check, _)| check.label.rank);
+        failures
+    }
+}
+
+fn hear(tallies: &mut [Tally], failed: &mut Vec<usize>, index: usize, answer: Option<Answer>) {
+    match answer {
+        Some(Answer::Fails) => failed.push(index),
+        Some(Answer::FilteredOut) => tallies[index].skipped += 1,
+        None => {}
+    }
+}
+
+/// A rule with a subquery, for one row. `None` if it passes.
+fn ask(check: &Check, row: Row) -> Option<Answer> {
+    let compiled = check.compiled().ok()?;
+    let one = Rows::new(&check.table.layout);
+    one.push(row);
+    let mut answer = None;
+    let outcome = attempt(|| {
+        let query = || format!("SELECT {} FROM {} {}", sql::row_test(compiled), input_name(0), ROW);
+        check.query(ONE_ROW.variant(0), query, &[&one], Sight::Latest, &mut |result| {
+            answer = match result.boolean(0) {
+                Some(false) => Some(Answer::Fails),
+                None if compiled.filter.is_some() => Some(Answer::FilteredOut),
+                _ => None,
+            };
+            true
+        });
+    });
+    match outcome {
+        Ok(()) => answer,
+        // The owner has lost a privilege, or a function is gone: that is no fault of this row's.
+        Err(error) if error.code.in_class("42") => {
+            reject_at_once(&Verdict::could_not_run(&check.label, Scope::Batch, error))
+        }
+        Err(_) => Some(Answer::Fails),
+    }
+}
+
+impl Distinct {
+    fn new(check: &Check, compiled: &Compiled, tally: usize) -> Self {
+        Self { tally, keys: check.as_owner(|| Keys::new(check, compiled)), seen: Seen::new() }
+    }
+
+    /// The hash and the bytes of a key that has not been seen.
+    fn look_up(&mut self, check: &Check, row: Row) -> Result<(u32, Vec<u8>), Answer> {
+        let compiled = check.compiled().map_err(|_| Answer::Fails)?;
+        let compute = || check.as_owner(|| passes_filter(compiled, self.keys.program.run(row)));
+        match if compiled.is_pure { catch(compute) } else { attempt(compute) } {
+            Ok(true) => {}
+            Ok(false) => return Err(Answer::FilteredOut),
+            Err(_) => {
+                self.keys = check.as_owner(|| Keys::new(check, compiled));
+                return Err(Answer::Fails);
+            }
+        }
+        let keys = self.keys.program.results();
+        let hash = self.keys.hasher.hash(keys);
+        match self.seen.contains(hash, |earlier| self.keys.codec.equals(keys, earlier)) {
+            true => Err(Answer::Fails),
+            false => Ok((hash, self.keys.codec.encode(keys))),
+        }
+    }
+}

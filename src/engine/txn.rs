@@ -1,0 +1,71 @@
+//! All that the engine keeps for the length of a transaction, and the one place that undoes it.
+
+use super::commit::CommitTrigger;
+use super::pending::Pending;
+use super::replaying::Replaying;
+use crate::pg::Backend;
+use crate::pg::transaction::Subtransaction;
+use crate::report::Verdict;
+
+pub struct Txn {
+    pub(super) pending: Pending,
+    pub(super) commit_trigger: CommitTrigger,
+    /// How many key locks it has taken.
+    pub(super) key_locks: usize,
+    /// While `croft.preview` runs, verdicts are collected here and nothing is reported.
+    pub(super) preview: Option<Vec<Verdict>>,
+    pub(super) replay: Option<Replaying>,
+}
+
+/// The transaction that loads this library may have run `SET CONSTRAINTS` before it could be seen.
+static TXN: Backend<Txn> = Backend::new(Txn::new(true));
+
+impl Txn {
+    const fn new(constraints_were_set: bool) -> Self {
+        Self {
+            pending: Pending::new(),
+            commit_trigger: CommitTrigger::new(constraints_were_set),
+            key_locks: 0,
+            preview: None,
+            replay: None,
+        }
+    }
+}
+
+/// `work` must not call the server, which could call back and borrow the state again.
+pub(super) fn with<R>(work: impl FnOnce(&mut Txn) -> R) -> R {
+    TXN.with(work)
+}
+
+/// Puts `value` in a field while `work` runs, and gives back what has become of it. The field gets
+/// its earlier value again even if `work` raises.
+pub(super) fn scoped<T, R>(
+    field: fn(&mut Txn) -> &mut Option<T>,
+    value: T,
+    work: impl FnOnce() -> R,
+) -> (R, Option<T>) {
+    struct Restore<T>(fn(&mut Txn) -> &mut Option<T>, Option<T>);
+    impl<T> Drop for Restore<T> {
+        fn drop(&mut self) {
+            with(|txn| std::mem::swap(self.0(txn), &mut self.1));
+        }
+    }
+    let _restore = Restore(field, with(|txn| field(txn).replace(value)));
+    (work(), with(|txn| field(txn).take()))
+}
+
+/// A savepoint was released, so what it did now belongs to its parent.
+pub fn release(own: Subtransaction, parent: Subtransaction) {
+    with(|txn| txn.pending.release(own, parent));
+}
+
+pub fn roll_back(own: Subtransaction) {
+    with(|txn| {
+        txn.commit_trigger.roll_back(own);
+        txn.pending.roll_back(own);
+    });
+}
+
+pub fn end() {
+    TXN.replace(Txn::new(false));
+}

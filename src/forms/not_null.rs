@@ -1,0 +1,67 @@
+//! `not_null(a, b)`: none of the values is NULL.
+
+use super::shared::row_rule;
+use crate::check::compiled::{Compiled, Term};
+use crate::check::delta::Summary;
+use crate::check::form::{Concern, Facts, Form, Input};
+use crate::check::{Check, sql};
+use crate::error::{Result, SqlState};
+use crate::report::Verdict;
+use crate::rule::{
+    Call, Constant, Filter, Index, Locks, Options, Properties, Quarantine, Role, Rule, Subject,
+    Timing,
+};
+
+pub struct NotNull;
+
+impl Form for NotNull {
+    fn properties(&self) -> &'static Properties {
+        &Properties {
+            name: "not_null",
+            stem: "not_null",
+            example: "a, b",
+            named_arguments: &[],
+            subject: Subject::Row,
+            sql_state: SqlState::NOT_NULL_VIOLATION,
+            timing: Timing::DeferrableWithSubquery,
+            quarantine: Quarantine::FailingRows,
+            filter: Filter::Any,
+            index: Index::Unused,
+            locks: Locks::Nothing,
+            judges_deletes: false,
+            reads_old_rows: false,
+        }
+    }
+
+    fn take_constants(&self, _: &mut Call) -> Result<Vec<Constant>> {
+        Ok(Vec::new())
+    }
+
+    fn roles(&self, terms: usize) -> Option<Vec<Role>> {
+        (terms > 0).then(|| vec![Role::Value; terms])
+    }
+
+    fn vet_options(&self, _: &Rule<String>, _: &Options) -> Result<()> {
+        Ok(())
+    }
+
+    fn row_condition(&self, terms: &[Term]) -> Option<String> {
+        Some(sql::all(terms.iter().map(|value| sql::is_not_null(&value.sql))))
+    }
+
+    fn concern(&self, write: &Summary, _: &Facts) -> Concern {
+        Concern::NewRows.when(write.has_new_rows)
+    }
+
+    fn evaluate(&self, check: &Check, compiled: &Compiled, input: Input) -> Verdict {
+        row_rule::evaluate(check, compiled, input)
+    }
+
+    fn failing_rows_sql(&self, check: &Check, compiled: &Compiled) -> Option<String> {
+        Some(sql::failing_rows(check, compiled, &check.table.sql, None))
+    }
+
+    fn rehearsal_sql(&self, check: &Check, compiled: &Compiled) -> String {
+        sql::failing_rows(check, compiled, &check.table.sql, None)
+    }
+}

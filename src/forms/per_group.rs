@@ -1,0 +1,300 @@
+//! `per_group(a, sum(b) = 0)`: an aggregate condition is not false for any group.
+
+use std::collections::BTreeSet;
+
+use crate::check::compiled::{Compiled, Term};
+use crate::check::delta::{Change, Summary};
+use crate::check::form::{Concern, Facts, Form, Input};
+use crate::check::keys::Keys;
+use crate::check::queries::{PlanKey, Purpose};
+use crate::check::sample::Sampler;
+use crate::check::{Check, keys, sql};
+use crate::error::{Result, SqlState};
+use crate::pg::error::attempt;
+use crate::pg::keys::Codec;
+use crate::pg::query::{Inputs, Sight};
+use crate::pg::relation::{Lock, Relation};
+use crate::pg::row::Row;
+use crate::pg::store::Rows;
+use crate::report::{Finding, Scope, Verdict};
+use crate::rule::{
+    Call, Constant, Filter, Index, Locks, Options, Properties, Quarantine, Role, Rule, Subject,
+    Timing,
+};
+
+/// For this many, a small query for each group starts faster than one join for all.
+const FEW_ROWS: u64 = 8;
+const MANY_ROWS: u64 = 10_000;
+
+static ONE_GROUP: PlanKey = PlanKey::new();
+static MANY_GROUPS: PlanKey = PlanKey::new();
+static AFFECTED_ROWS: PlanKey = PlanKey::new();
+
+pub struct PerGroup;
+
+impl Form for PerGroup {
+    fn properties(&self) -> &'static Properties {
+        &Properties {
+            name: "per_group",
+            stem: "per_group",
+            example: "a, sum(b) = 0",
+            named_arguments: &[],
+            subject: Subject::Group,
+            sql_state: SqlState::CHECK_VIOLATION,
+            timing: Timing::DeferredByDefault,
+            quarantine: Quarantine::Nothing,
+            filter: Filter::Immutable,
+            index: Index::Advised,
+            locks: Locks::Keys,
+            judges_deletes: true,
+            reads_old_rows: true,
+        }
+    }
+
+    fn take_constants(&self, _: &mut Call) -> Result<Vec<Constant>> {
+        Ok(Vec::new())
+    }
+
+    fn roles(&self, terms: usize) -> Option<Vec<Role>> {
+        (terms > 1).then(|| [vec![Role::Key; terms - 1], vec![Role::AggregateCondition]].concat())
+    }
+
+    fn vet_options(&self, _: &Rule<String>, _: &Options) -> Result<()> {
+        Ok(())
+    }
+
+    fn row_condition(&self, _: &[Term]) -> Option<String> {
+        None
+    }
+
+    fn concern(&self, write: &Summary, _: &Facts) -> Concern {
+        match write.old_is_incomplete {
+            true => Concern::WholeTable,
+            false => Concern::OldAndNewRows.when(write.wrote_anything()),
+        }
+    }
+
+    fn evaluate(&self, check: &Check, compiled: &Compiled, input: Input) -> Verdict {
+        match input.known_changes() {
+            Some(changes) => touched_groups(
+                check,
+                compiled,
+                changes,
+                matches!(input, Input::Changes { previewing: true, .. }),
+            ),
+            None => all_groups(check, compiled, input.whole().1),
+        }
+    }
+
+    fn failing_rows_sql(&self, check: &Check, compiled: &Compiled) -> Option<String> {
+        Some(failing_rows_sql(check, compiled))
+    }
+
+    fn rehearsal_sql(&self, check: &Check, compiled: &Compiled) -> String {
+        // Under a plain GROUP BY, a primary key would excuse ungrouped columns until it was dropped.
+        let (from, keys) =
+            (sql::from(compiled, &check.table.sql, None), sql::list(compiled.keys()));
+        format!("SELECT {} {from} GROUP BY ROLLUP (({keys}))", condition(compiled))
+    }
+}
+
+struct Tally<'a> {
+    check: &'a Check,
+    compiled: &'a Compiled,
+    failing: u64,
+    checked: u64,
+    sampler: Sampler,
+}
+
+impl<'a> Tally<'a> {
+    fn new(check: &'a Check, compiled: &'a Compiled) -> Self {
+        Self { check, compiled, failing: 0, checked: 0, sampler: Sampler::of_groups() }
+    }
+
+    fn add(
+        &mut self,
+        purpose: Purpose,
+        narrowing: impl FnOnce() -> Option<String>,
+        inputs: Inputs,
+        sight: Sight,
+    ) {
+        let (check, compiled) = (self.check, self.compiled);
+        let query = || groups_sql(compiled, &check.table.sql, narrowing().as_deref());
+        check.query_with(purpose, query, inputs, sight, &mut |group| {
+            self.checked += 1;
+            if group.boolean(compiled.keys().len()) == Some(false) {
+                self.failing += 1;
+                self.sampler.add(check, group);
+            }
+            true
+        });
+    }
+
+    fn verdict(self) -> Verdict {
+        Verdict::new(&self.check.label, Scope::Table, Finding::Groups, self.failing, self.checked)
+            .with_sample(self.sampler.finish())
+    }
+}
+
+fn all_groups(check: &Check, compiled: &Compiled, sight: Sight) -> Verdict {
+    let mut tally = Tally::new(check, compiled);
+    tally.add(Purpose::Once, || None, Inputs::default(), sight);
+    tally.verdict()
+}
+
+fn touched_groups(
+    check: &Check,
+    compiled: &Compiled,
+    changes: &[Change],
+    previewing: bool,
+) -> Verdict {
+    let touched = touched_rows(check, compiled, changes);
+    if !previewing && let Some(passed) = all_groups_pass(check, compiled, &touched) {
+        return passed;
+    }
+    let mut tally = Tally::new(check, compiled);
+    // Among conditions on one table the planner might compute a key before the filter that shields it.
+    let is_shielded =
+        compiled.filter.is_some() && compiled.keys().iter().any(|key| key.column.is_none());
+    if touched.len() <= FEW_ROWS && !is_shielded {
+        let mut earlier: Vec<Vec<u8>> = Vec::new();
+        for_each_key(check, compiled, &touched, |keys, nulls, codec| {
+            if earlier.iter().all(|earlier| !codec.equals(keys, earlier)) {
+                earlier.push(codec.encode(keys));
+                let (narrowing, inputs) = (
+                    || Some(sql::has_keys(compiled, nulls)),
+                    Inputs { rows: &[], parameters: Some(keys) },
+                );
+                tally.add(ONE_GROUP.variant(nulls.into()), narrowing, inputs, Sight::Latest);
+            }
+        });
+        return tally.verdict();
+    }
+    let (mut patterns, mut last) = (BTreeSet::new(), None);
+    for_each_key(check, compiled, &touched, |_, nulls, _| {
+        if last.replace(nulls) != Some(nulls) {
+            patterns.insert(nulls);
+        }
+    });
+    for nulls in patterns {
+        let narrowing = || Some(sql::shares_keys(compiled, nulls));
+        tally.add(
+            MANY_GROUPS.variant(nulls.into()),
+            narrowing,
+            [&touched][..].into(),
+            Sight::Latest,
+        );
+    }
+    tally.verdict()
+}
+
+/// When a load makes up most of its table, judging every group is quicker than finding its own.
+/// Only a pass is taken from that: an untouched group's failure is not this write's.
+fn all_groups_pass(check: &Check, compiled: &Compiled, touched: &Rows) -> Option<Verdict> {
+    let expected = check.blocks() && check.definition.validated;
+    let is_most = || {
+        touched.len() as f64 * 2.0 >= Relation::open(check.table.id, Lock::Read).estimated_rows()
+    };
+    if !expected || touched.len() < MANY_ROWS || check.table.partitioned || !is_most() {
+        return None;
+    }
+    attempt(|| all_groups(check, compiled, Sight::Latest)).ok().filter(Verdict::ok)
+}
+
+/// At least one row of each group that the changes bear on.
+fn touched_rows(check: &Check, compiled: &Compiled, changes: &[Change]) -> Rows {
+    if let [Change::Own(rows)] = changes {
+        return rows.clone();
+    }
+    let (touched, columns) = (Rows::new(&check.table.layout), compiled.key_columns.clone());
+    for change in changes {
+        match change {
+            Change::Own(rows) => rows.for_each(|row| touched.push_columns(row, &columns)),
+            Change::Read(link, rows) => {
+                let query = || {
+                    let from = sql::from(
+                        compiled,
+                        &check.table.sql,
+                        Some(&sql::tied_to(&compiled.links[*link], 0)),
+                    );
+                    format!("{} {from}", sql::select_rows(check))
+                };
+                check.query(
+                    AFFECTED_ROWS.variant(*link as u64),
+                    query,
+                    &[rows],
+                    Sight::Latest,
+                    &mut |row| {
+                        touched.push_columns(row, &columns);
+                        true
+                    },
+                );
+            }
+            Change::Everything | Change::Growth => {
+                unreachable!("these have the whole table judged")
+            }
+        }
+    }
+    touched
+}
+
+/// Shows `visit` the keys of each row that counts, and which of them are NULL, one bit for each.
+fn for_each_key(
+    check: &Check,
+    compiled: &Compiled,
+    rows: &Rows,
+    mut visit: impl FnMut(Row, u32, &Codec),
+) {
+    keys::with(check, compiled, |Keys { program, codec, .. }| {
+        rows.for_each(|row| {
+            let keys = program.run(row);
+            if keys::passes_filter(compiled, keys) {
+                let nulls =
+                    (0..compiled.keys().len()).map(|index| u32::from(keys.is_null(index)) << index);
+                visit(keys, nulls.sum(), codec);
+            }
+        });
+    });
+}
+
+/// Every row of the groups that fail. Records compare NULLs as equal.
+fn failing_rows_sql(check: &Check, compiled: &Compiled) -> String {
+    let keys = compiled.keys();
+    let columns: Vec<String> = (0..keys.len()).map(sql::key_column).collect();
+    let failing = format!(
+        "EXISTS (SELECT FROM ({}) croft_key WHERE NOT holds AND ROW({})::record = ROW({})::record)",
+        groups_sql(compiled, &check.table.sql, None),
+        columns.join(", "),
+        sql::list(keys),
+    );
+    format!("{} {}", sql::select_rows(check), sql::from(compiled, &check.table.sql, Some(&failing)))
+}
+
+fn condition(compiled: &Compiled) -> &str {
+    &compiled.terms[compiled.keys().len()].sql
+}
+
+/// `SELECT keys, condition FROM source WHERE filter AND narrowing GROUP BY keys`
+fn groups_sql(compiled: &Compiled, source: &str, narrowing: Option<&str>) -> String {
+    let (keys, from) = (compiled.keys(), sql::from(compiled, source, narrowing));
+    let columns = sql::numbered(keys.iter().map(|key| &key.sql), "k");
+    format!(
+        "SELECT {columns}, ({}) AS holds {from} GROUP BY {}",
+        condition(compiled),
+        sql::list(keys)
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_truncate_concerns_every_group_and_a_delete_only_its_own() {
+        let delete = Summary { removed_rows: true, ..Summary::default() };
+        let concern = |write| PerGroup.concern(&write, &Facts::default());
+        assert_eq!(concern(delete), Concern::OldAndNewRows);
+        assert_eq!(concern(Summary { old_is_incomplete: true, ..delete }), Concern::WholeTable);
+        assert_eq!(concern(Summary { inserts: true, ..Summary::default() }), Concern::Nothing);
+    }
+}

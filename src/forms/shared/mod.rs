@@ -1,0 +1,5 @@
+//! What several forms have in common.
+
+pub mod aggregate;
+pub mod duplicates;
+pub mod row_rule;

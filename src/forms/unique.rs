@@ -1,0 +1,214 @@
+//! `unique(a, b)`: no two rows share the keys. A write probes a plain btree for each of its keys.
+//!
+//! A probe runs after its own row is in the index, and sees uncommitted rows. So of two writers of
+//! one key at least one meets the other, and waits for it. No lock is needed, at any isolation
+//! level.
+
+use super::shared::duplicates;
+use super::shared::duplicates::Nulls;
+use crate::check::compiled::{Compiled, Term};
+use crate::check::delta::{Change, Summary};
+use crate::check::form::{Concern, Facts, Form, Input};
+use crate::check::keys::Keys;
+use crate::check::queries::Purpose;
+use crate::check::{Check, keys, sql};
+use crate::error::{Result, SqlState};
+use crate::pg::error::OrRaise;
+use crate::pg::probe::{Census, Probe};
+use crate::pg::program::Program;
+use crate::pg::query::Sight;
+use crate::pg::relation::Lock;
+use crate::pg::row::Row;
+use crate::pg::store::Rows;
+use crate::report::{Finding, Scope, Verdict};
+use crate::rule::{
+    Call, Constant, Filter, Index, Locks, Options, Properties, Quarantine, Role, Rule, Subject,
+    Timing,
+};
+
+/// With this many rows of one key, a duplicate is likelier than rows that the filter leaves out.
+const CROWD: u64 = 16;
+/// Reading an index page in order costs about as much as this many probes.
+const PROBES_PER_PAGE: u64 = 30;
+const LARGE_BATCH: u64 = 1000;
+
+pub struct Unique;
+
+impl Form for Unique {
+    fn properties(&self) -> &'static Properties {
+        &Properties {
+            name: "unique",
+            stem: "unique",
+            example: "a, b",
+            named_arguments: &[],
+            subject: Subject::Group,
+            sql_state: SqlState::UNIQUE_VIOLATION,
+            timing: Timing::Deferrable,
+            quarantine: Quarantine::Nothing,
+            filter: Filter::Immutable,
+            index: Index::Required,
+            locks: Locks::Nothing,
+            judges_deletes: false,
+            reads_old_rows: true,
+        }
+    }
+
+    fn take_constants(&self, _: &mut Call) -> Result<Vec<Constant>> {
+        Ok(Vec::new())
+    }
+
+    fn roles(&self, terms: usize) -> Option<Vec<Role>> {
+        (terms > 0).then(|| vec![Role::Key; terms])
+    }
+
+    fn vet_options(&self, _: &Rule<String>, _: &Options) -> Result<()> {
+        Ok(())
+    }
+
+    fn row_condition(&self, _: &[Term]) -> Option<String> {
+        None
+    }
+
+    fn concern(&self, write: &Summary, check: &Facts) -> Concern {
+        match check.held_before {
+            true => Concern::NewKeys,
+            false => Concern::NewRows,
+        }
+        .when(write.has_new_rows)
+    }
+
+    fn evaluate(&self, check: &Check, compiled: &Compiled, input: Input) -> Verdict {
+        match input {
+            Input::Changes { changes: [Change::Own(rows)], .. } => {
+                probe_keys(check, compiled, rows)
+            }
+            Input::Changes { .. } => probe_all_keys(check, compiled),
+            Input::Table(_) | Input::Batch(_) => {
+                duplicates::evaluate(check, compiled, Nulls::LeftOut, input)
+            }
+        }
+    }
+
+    fn failing_rows_sql(&self, check: &Check, compiled: &Compiled) -> Option<String> {
+        Some(duplicates::rows_sql(check, compiled, Nulls::LeftOut, &check.table.sql, None))
+    }
+
+    fn rehearsal_sql(&self, check: &Check, compiled: &Compiled) -> String {
+        duplicates::counting_sql(compiled, Nulls::LeftOut, &check.table.sql, None)
+    }
+}
+
+fn probe_keys(check: &Check, compiled: &Compiled, written: &Rows) -> Verdict {
+    let indexes = &check.resources().or_raise().indexes;
+    // Asking again for the locks that the write holds saves a tenth of a one-row check.
+    let lock = if check.table.partitioned { Lock::Read } else { Lock::Write };
+    let search = |Keys { program, .. }: &mut Keys| {
+        let probes = indexes.iter().filter_map(|index| Probe::open(index, lock, None)).collect();
+        Search { check, compiled, written, probes, crowded: false }.run(program)
+    };
+    let verdict = if indexes.is_empty() { None } else { keys::with(check, compiled, search) };
+    let mut verdict = verdict.unwrap_or_else(|| {
+        Verdict::new(&check.label, Scope::Table, Finding::Duplicates { values: 0 }, 0, 0)
+    });
+    verdict.checked = written.len().max(verdict.failing);
+    verdict
+}
+
+struct Search<'a> {
+    check: &'a Check,
+    compiled: &'a Compiled,
+    written: &'a Rows,
+    probes: Vec<Probe<'a>>,
+    /// A query has found no duplicate, although one key has a crowd of rows.
+    crowded: bool,
+}
+
+impl Search<'_> {
+    /// `None` when every key has one index entry, as on most writes. Otherwise a query has the
+    /// last word, once nobody is undecided: a probe can miss a row that is being updated.
+    fn run(&mut self, program: &mut Program) -> Option<Verdict> {
+        let rows = self.written.len();
+        if let [only] = &mut self.probes[..]
+            && rows >= LARGE_BATCH
+            && rows >= only.pages() * PROBES_PER_PAGE
+            && only.all_entries_differ()
+        {
+            return None;
+        }
+        let mut suspect = false;
+        let mut cursor = self.written.cursor();
+        while let Some(row) = cursor.next() {
+            let keys = program.run(row);
+            if self.entries(keys) < 2 {
+                continue;
+            }
+            suspect = true;
+            if !self.check.blocks() {
+                break;
+            }
+            if let Some(failure) = self.await_rivals(keys) {
+                return Some(failure);
+            }
+        }
+        suspect.then(|| duplicates::among_keys(self.check, self.compiled, self.written))
+    }
+
+    fn entries(&mut self, keys: Row) -> usize {
+        let mut found = 0;
+        for probe in &mut self.probes {
+            found += probe.entries(keys, 2 - found);
+            if found == 2 {
+                break;
+            }
+        }
+        found
+    }
+
+    /// Waits until no other transaction has a say in this key. Gives a verdict only if it has
+    /// had to ask for one, and that was a failure.
+    fn await_rivals(&mut self, keys: Row) -> Option<Verdict> {
+        loop {
+            let (mut census, limit) =
+                (Census::default(), if self.crowded { u64::MAX } else { CROWD });
+            self.probes.iter_mut().for_each(|probe| probe.count(keys, &mut census, limit));
+            if census.certain >= limit {
+                let verdict = duplicates::among_keys(self.check, self.compiled, self.written);
+                if !verdict.ok() {
+                    return Some(verdict);
+                }
+                self.crowded = true;
+                continue;
+            }
+            // With no certain row, ours has been deleted again.
+            census.undecided.filter(|_| census.certain > 0)?.wait();
+        }
+    }
+}
+
+/// When the keys written are no longer known, every key is probed: a query alone would not meet
+/// another writer's uncommitted row.
+fn probe_all_keys(check: &Check, compiled: &Compiled) -> Verdict {
+    let (rows, columns) = (Rows::new(&check.table.layout), compiled.key_columns.clone());
+    let query =
+        || format!("{} {}", sql::select_rows(check), sql::from(compiled, &check.table.sql, None));
+    check.query(Purpose::Once, query, &[], Sight::Latest, &mut |row| {
+        rows.push_columns(row, &columns);
+        true
+    });
+    probe_keys(check, compiled, &rows)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_unchanged_key_is_skipped_only_if_the_rule_held_before() {
+        let update = Summary { has_new_rows: true, updated_rows: true, ..Summary::default() };
+        let held = Facts { held_before: true, ..Facts::default() };
+        assert_eq!(Unique.concern(&update, &held), Concern::NewKeys);
+        assert_eq!(Unique.concern(&update, &Facts::default()), Concern::NewRows);
+        let delete = Summary { removed_rows: true, ..Summary::default() };
+        assert_eq!(Unique.concern(&delete, &held), Concern::Nothing);
+    }
+}

@@ -1,0 +1,202 @@
+//! Giving a table the checks that were asked for: adding, keeping, editing and pruning.
+
+use super::diff::{Action, Diff, Step, is_same_check};
+use super::editor::Editor;
+use super::lifecycle::{edit, validate_rows};
+use super::{bind, indexes};
+use crate::catalog::definition::Definition;
+use crate::catalog::store;
+use crate::catalog::table::{open_owned, require_checkable};
+use crate::catalog::triggers::Stored;
+use crate::error::{Error, SqlState};
+use crate::forms;
+use crate::pg::error::OrRaise;
+use crate::pg::relation::Lock;
+use crate::pg::session::{search_path, with_literal_style};
+use crate::pg::{Oid, names};
+use crate::rule::{Index, Request};
+
+const MAX_CHECKS: usize = 1000;
+
+pub struct Applied {
+    pub name: String,
+    pub rule: String,
+    pub action: Action,
+}
+
+/// Gives the table the requested checks. With `prune` it keeps no others.
+pub fn apply(table: Oid, requests: &[Request], prune: bool, as_load: bool) -> Vec<Applied> {
+    require_checkable(&open_owned(table, Lock::Alter));
+    let mut editor = edit(table);
+    refuse_too_many(&editor, requests.len().saturating_sub(2));
+    let wanted = define_all(&editor, requests, as_load);
+    let mut earlier: Vec<Definition> =
+        editor.installed.checks.iter().map(|check| check.definition.clone()).collect();
+    // A role may have been renamed since, which changes no check.
+    for definition in &mut earlier {
+        let renamed = store::role_of(table, definition).and_then(names::role);
+        definition.options.for_role = renamed.or(definition.options.for_role.take());
+    }
+    let reserved: Vec<String> = wanted.iter().map(|definition| definition.name.clone()).collect();
+    let Diff { steps, dropped } = Diff::new(wanted, &earlier, prune);
+    let added = steps.iter().filter(|step| step.action == Action::Added).count();
+    refuse_too_many(&editor, earlier.len() - dropped.len() + added);
+
+    let (mut applied, mut to_judge) = (Vec::new(), Vec::new());
+    for old in &dropped {
+        editor.freeze();
+        editor.remove(&old.name);
+    }
+    for Step { action, definition } in steps {
+        let stored = if action == Action::Kept {
+            let id = editor.installed.named(&definition.name).expect("a kept check is there").id;
+            Stored { id, definition }
+        } else {
+            editor.freeze();
+            let definition = if action == Action::Added {
+                place(&editor, definition, &reserved)
+            } else {
+                definition
+            };
+            editor.save(definition)
+        };
+        let Definition { name, rule, .. } = stored.definition.clone();
+        applied.push(Applied { name, rule, action });
+        if action != Action::Kept {
+            describe_reach(&editor, &stored);
+        }
+        if stored.definition.disabled {
+            let (name, table) = (&stored.definition.name, &editor.table.name);
+            Error::new(SqlState::SUCCESS, format!("check \"{name}\" on {table} stays disabled"))
+                .hint("Call croft.enable_check to have it judged again.")
+                .notice();
+        } else if as_load || (action != Action::Kept && stored.definition.validated) {
+            to_judge.push(stored);
+        }
+    }
+    applied.extend(dropped.iter().map(|old| Applied {
+        name: old.name.clone(),
+        rule: old.rule.clone(),
+        action: Action::Dropped,
+    }));
+    if as_load || applied.iter().any(|each| each.action != Action::Kept) {
+        editor.freeze();
+        editor.finish(false);
+        // Finishing may have renumbered them.
+        let current = |check: &Stored| editor.installed.named(&check.definition.name).cloned();
+        let to_judge: Vec<Stored> = to_judge.iter().filter_map(current).collect();
+        validate_rows(&mut editor, &to_judge, as_load);
+    }
+    applied
+}
+
+fn refuse_too_many(editor: &Editor, checks: usize) {
+    if checks > MAX_CHECKS {
+        let message = format!(
+            "CHECK_INVALID on {}: a table can have at most 1,000 checks",
+            editor.table.name
+        );
+        Error::new(SqlState::LIMIT_EXCEEDED, message).raise();
+    }
+}
+
+/// The requests as definitions, with repeats merged.
+fn define_all(editor: &Editor, requests: &[Request], as_load: bool) -> Vec<Definition> {
+    let (path, mut wanted) = (search_path(), Vec::<Definition>::new());
+    for request in requests {
+        crate::pg::check_for_interrupts();
+        let refuse =
+            |why: String| Error::invalid(why).about(&editor.table.name, &request.rule).raise();
+        if as_load && request.not_valid {
+            refuse("as_load judges the rows already there, and not_valid does not".to_owned());
+        }
+        // The same text means the same dates and times, whatever this session's settings.
+        let has_text = |old: &&Definition| {
+            old.rule == request.rule.trim()
+                && old.filter.as_deref() == request.filter.as_deref().map(str::trim)
+        };
+        let earlier = editor.installed.checks.iter().map(|check| &check.definition).find(has_text);
+        let style = earlier.and_then(|old| old.written_under.as_ref());
+        let new =
+            with_literal_style(style, || bind::define(&editor.table, request, &path)).or_raise();
+        let unnamed_or_same = |other: &Definition| {
+            other.name.is_empty() || new.name.is_empty() || other.name == new.name
+        };
+        if let Some(twin) =
+            wanted.iter_mut().find(|other| is_same_check(other, &new) && unnamed_or_same(other))
+        {
+            (twin.key, twin.validated) = (twin.key || new.key, twin.validated || new.validated);
+            twin.name = twin.name.clone().max(new.name);
+        } else if !new.name.is_empty() && wanted.iter().any(|other| other.name == new.name) {
+            refuse(format!("two checks are named \"{}\"", new.name));
+        } else {
+            wanted.push(new);
+        }
+    }
+    wanted
+}
+
+/// Gives a new check its position, and its default name if it has none.
+fn place(editor: &Editor, mut new: Definition, reserved: &[String]) -> Definition {
+    let checks = &editor.installed.checks;
+    new.position = checks.iter().map(|check| check.definition.position).max().unwrap_or(0) + 1;
+    if new.name.is_empty() {
+        let trees = editor.trees(&new);
+        let columns = trees.rule.terms.iter().flat_map(|each| each.contents().columns);
+        let mut words = vec![trees.form.properties().stem];
+        for column in columns.filter_map(|number| editor.table.layout.column(number)) {
+            if !words[1..].contains(&column.name.as_str()) {
+                words.push(&column.name);
+            }
+        }
+        let is_taken = |name: &str| {
+            editor.installed.named(name).is_some() || reserved.iter().any(|each| each == name)
+        };
+        new.name = names::unused(&words.join("_"), is_taken);
+    }
+    new
+}
+
+/// Tells the owner what a new check does not watch, and what it will cost.
+fn describe_reach(editor: &Editor, stored: &Stored) {
+    let definition = &stored.definition;
+    let trees = editor.trees(definition);
+    let list = |tables: Vec<Oid>| {
+        let mut names: Vec<String> = tables.into_iter().filter_map(names::relation).collect();
+        names.sort();
+        names.dedup();
+        names.join(", ")
+    };
+    let (name, reads) = (&definition.name, trees.contents().relations);
+    if !definition.options.guard && !reads.is_empty() {
+        let reads = list(reads);
+        let message = format!(
+            "check \"{name}\" judges only the rows written to {}: later changes to the rows that it reads in {reads} are not watched",
+            editor.table.name
+        );
+        let notice = Error::new(SqlState::SUCCESS, message);
+        let can_guard = !forms::of(&definition).properties().is_batch_form()
+            && !definition.options.has_tolerance();
+        if can_guard {
+            notice.hint("Add it with guard => true to have them judged too.")
+        } else {
+            notice
+        }
+        .notice();
+    }
+    if definition.options.guard {
+        let untied = list(forms::check(&editor.table, stored).untied_tables());
+        if !untied.is_empty() {
+            let table = &editor.table.name;
+            let message = format!(
+                "check \"{name}\" judges the whole table {table}, under one lock, after a write to {untied}"
+            );
+            Error::new(SqlState::SUCCESS, message)
+                .hint("Only the affected rows are judged where a subquery's table is joined to the row on equality.")
+                .notice();
+        }
+    }
+    if trees.form.properties().index != Index::Required {
+        indexes::advise(&editor.table, definition, &trees);
+    }
+}

@@ -1,0 +1,190 @@
+//! From a user's text to a bound rule, and from a stored rule back to trees.
+
+use std::rc::Rc;
+
+use super::reword;
+use crate::catalog::definition::{Bound, Definition};
+use crate::catalog::table::Table;
+use crate::check::Check;
+use crate::check::trees::{Trees, expectation, vet_shape};
+use crate::error::{Error, Result, SqlState};
+use crate::forms;
+use crate::pg::binder::Binder;
+use crate::pg::error::attempt;
+use crate::pg::expr::{Contents, Expr};
+use crate::pg::relation::{Lock, Relation};
+use crate::pg::session::{
+    with_path, {self},
+};
+use crate::pg::{
+    keys, names, spi, {self},
+};
+use crate::rule::{
+    Filter, Properties, Request, Role, {self},
+};
+
+/// Stable functions that nonetheless run SQL text or read whole schemas.
+const RUNS_SQL: [&str; 7] = [
+    "table_to_xml",
+    "schema_to_xml",
+    "database_to_xml",
+    "query_to_xml",
+    "crosstab",
+    "connectby",
+    "xpath_table",
+];
+
+/// Binds a stored check from its user's text again, as that was first read.
+pub fn redefine(table: &Rc<Table>, old: Definition) -> Result<Definition> {
+    let define = || define(table, &old.request(), &old.bound.search_path);
+    let bound = session::with_literal_style(old.written_under.as_ref(), define)?.bound;
+    Ok(Definition { bound, ..old })
+}
+
+/// Checks everything about a request that needs no rows.
+pub fn define(table: &Rc<Table>, request: &Request, search_path: &[String]) -> Result<Definition> {
+    let refuse = |error: Error| error.about(&table.name, &request.rule);
+    request.vet_name().map_err(refuse)?;
+    let (bound, has_subquery) =
+        bind(table, &request.rule, request.filter.as_deref(), search_path).map_err(refuse)?;
+    let form = forms::named(&bound.rule.form);
+    let options = request
+        .options
+        .clone()
+        .settle(form.properties(), has_subquery, &forms::all())
+        .map_err(refuse)?;
+    form.vet_options(&bound.rule, &options).map_err(refuse)?;
+    let mut definition = Definition::new(request, options, bound, session::literal_style());
+    definition.validated |= form.properties().is_batch_form();
+    Check::rehearse(table, &definition, form)
+        .map_err(|error| refuse(as_refusal(reword::in_query(error))))?;
+    Ok(definition)
+}
+
+/// The bound rule, and whether it has a subquery.
+pub fn bind(
+    table: &Table,
+    rule: &str,
+    filter: Option<&str>,
+    search_path: &[String],
+) -> Result<(Bound, bool)> {
+    let (parsed, roles) = forms::parse(rule)?;
+    let in_filter = |mut error: Error| {
+        error.message = format!("in its filter: {}", error.message);
+        error
+    };
+    let filter = filter
+        .map(|text| rule::parse_condition(text, &forms::names()))
+        .transpose()
+        .map_err(in_filter)?;
+    let binder = Binder::new(table.id);
+    let bind_one = |text: &String, role: Role| {
+        let bound = attempt(|| {
+            let expression = binder.bind_as_written(text, expectation(role));
+            let expression = expression.with_null_safe_in(role == Role::AggregateCondition);
+            match role {
+                Role::BatchValue | Role::BatchKey => expression.json_as_jsonb(),
+                _ => expression,
+            }
+        });
+        let expression = bound.map_err(|error| reword::in_expression(error, text, table))?;
+        attempt(|| vet(&expression, role, table))??;
+        Ok(expression)
+    };
+    let bind_all = || {
+        let terms = parsed.terms.iter().zip(&roles).map(|(text, role)| bind_one(text, *role));
+        let rule = parsed.with_terms(terms.collect::<Result<_>>()?);
+        let filter =
+            filter.map(|text| bind_one(&text, Role::Condition)).transpose().map_err(in_filter)?;
+        let trees = Trees { form: forms::named(&rule.form), rule, roles, filter };
+        attempt(|| {
+            vet_filter(&trees)?;
+            Ok((trees.print(table.id, search_path.to_vec()), trees.contents().has_subquery))
+        })?
+    };
+    table.run(|| with_path(search_path, bind_all)).map_err(as_refusal)
+}
+
+/// Whatever the server found wrong with the text is an invalid rule, apart from limits and
+/// privileges.
+fn as_refusal(mut error: Error) -> Error {
+    // The grammar reports its own depth limit as a syntax error.
+    if error.code == SqlState::SYNTAX && error.message.contains("memory exhausted at") {
+        return Error::new(SqlState::TOO_DEEP, "it is nested too deeply");
+    }
+    if !error.code.in_class("54") && error.code != SqlState::NO_PRIVILEGE {
+        error.code = SqlState::INVALID_DEFINITION;
+    }
+    error
+}
+
+fn vet(expression: &Expr, role: Role, table: &Table) -> Result<()> {
+    vet_shape(expression, role)?;
+    let contents = expression.contents();
+    for function in contents.functions.iter().map(|id| names::function(*id)) {
+        let name = &function.name;
+        if function.volatility == b'v' {
+            return Err(Error::invalid(format!("function {name} is volatile"))
+                .hint("A rule may call only IMMUTABLE and STABLE functions."));
+        }
+        if function.native && RUNS_SQL.iter().any(|stem| name.starts_with(stem)) {
+            return Err(Error::invalid(format!("function {name} runs SQL text")));
+        }
+    }
+    if contents.locks_rows || contents.samples_a_table {
+        return Err(Error::invalid("a subquery cannot lock rows or use TABLESAMPLE"));
+    }
+    if role == Role::Key && contents.columns.contains(&0) {
+        return Err(Error::invalid("a key must name its columns, not the whole row"));
+    }
+    if role == Role::Key && keys::is_pseudo_type(expression.type_id()) {
+        return Err(Error::invalid("a key cannot be a row of values, which no index can hold")
+            .hint("List the columns without parentheses of their own, like unique(a, b)."));
+    }
+    if role == Role::Key && !expression.is_immutable() {
+        return Err(Error::invalid("a key must be immutable"));
+    }
+    if table.owner.is_none() {
+        return Ok(());
+    }
+    if names_temporary_object(&contents) {
+        return Err(Error::invalid("it names a temporary function, type, operator or collation"));
+    }
+    for read in contents.relations.iter().map(|id| Relation::open(*id, Lock::Read)) {
+        if read.is_temporary() {
+            return Err(Error::invalid(format!("it reads the temporary table {}", read.name())));
+        }
+        if session::row_security_applies(read.id()) {
+            let why = format!("row security hides rows of {} from the table's owner", read.name());
+            return Err(Error::new(SqlState::NO_PRIVILEGE, why));
+        }
+    }
+    Ok(())
+}
+
+fn names_temporary_object(contents: &Contents) -> bool {
+    let Contents { functions, types, operators, collations, .. } = contents;
+    let temporary = "SELECT FROM pg_proc WHERE oid = ANY ($1::oid[]) AND pronamespace = pg_my_temp_schema()
+         UNION SELECT FROM pg_type WHERE oid = ANY ($2::oid[]) AND typnamespace = pg_my_temp_schema()
+         UNION SELECT FROM pg_operator WHERE oid = ANY ($3::oid[]) AND oprnamespace = pg_my_temp_schema()
+         UNION SELECT FROM pg_collation WHERE oid = ANY ($4::oid[]) AND collnamespace = pg_my_temp_schema()";
+    let mut named = [functions, types, operators, collations].into_iter().flatten();
+    !named.all(|id| pg::is_built_in(*id))
+        && !spi::catalog(temporary, &[functions, types, operators, collations]).is_empty()
+}
+
+fn vet_filter(trees: &Trees) -> Result<()> {
+    let Some(filter) = &trees.filter else {
+        return Ok(());
+    };
+    let Properties { name, filter: allowed, .. } = trees.form.properties();
+    match allowed {
+        Filter::Immutable if !filter.is_immutable() => {
+            Err(Error::invalid(format!("the filter of {name} must be immutable")))
+        }
+        Filter::NoSubquery if filter.contents().has_subquery => {
+            Err(Error::invalid(format!("the filter of {name} cannot hold a subquery")))
+        }
+        Filter::Any | Filter::Immutable | Filter::NoSubquery => Ok(()),
+    }
+}

@@ -1,0 +1,200 @@
+//! Dropping a table with checks, or something that a check needs.
+
+use super::partitions;
+use crate::catalog::store;
+use crate::catalog::triggers::{Installed, Stored};
+use crate::error::{Error, SqlState};
+use crate::manage::editor::{Editor, align_tree};
+use crate::pg::error::rolled_back;
+use crate::pg::event::Ddl;
+use crate::pg::query::{Analysed, Sight};
+use crate::pg::relation::{
+    Lock, Relation, {self},
+};
+use crate::pg::spi::{
+    Parameter, Record, {self},
+};
+use crate::pg::{Oid, names, session};
+
+struct Dropped {
+    id: Oid,
+    kind: String,
+    /// As `croft.catalog.needs` spells it.
+    identity: String,
+    /// For a trigger: its schema and its table.
+    address: [String; 2],
+}
+
+impl Dropped {
+    fn new(record: &Record) -> Self {
+        Self {
+            id: record.oid(0),
+            kind: record.text(1).to_owned(),
+            identity: format!("{} {}", record.text(1), record.text(2).replace('"', "")),
+            address: [3, 4].map(|index| record.text(index).to_owned()),
+        }
+    }
+}
+
+pub fn after_drop(ddl: &Ddl) {
+    let list = "SELECT objid, object_type, object_identity, address_names[1], address_names[2]
+                FROM pg_event_trigger_dropped_objects() WHERE NOT is_temporary";
+    let dropped: Vec<Dropped> = spi::catalog(list, &[]).iter().map(Dropped::new).collect();
+    let of_kind = |kind: &'static str| dropped.iter().filter(move |object| object.kind == kind);
+
+    let mut with_triggers: Vec<&[String]> =
+        of_kind("trigger").map(|trigger| &trigger.address[..2]).collect();
+    with_triggers.sort();
+    with_triggers.dedup();
+    let mut lost_a_table = false;
+    for name in with_triggers {
+        // `pg_restore --clean` drops each trigger in turn, and none may take another with it.
+        match names::find_relation(&name[0], &name[1])
+            .map(|table| Relation::open(table, Lock::Read))
+        {
+            Some(table) => drop(store::forget_except(table.id(), &Installed::read(&table).checks)),
+            None => lost_a_table = true,
+        }
+    }
+    drop_dependents(&dropped, ddl.cascades());
+    // A dropped table takes only its own indexes with it.
+    if of_kind("index").next().is_some() && of_kind("table").next().is_none() {
+        replace_borrowed_indexes();
+    }
+    if lost_a_table {
+        former_parents(of_kind("table").map(|table| table.id).collect())
+            .into_iter()
+            .for_each(partitions::lost_rows);
+    }
+}
+
+/// A `unique` that was using someone's index gets one of its own. If its own was dropped, that is
+/// taken to be meant. The index's table is among those that the command has locked.
+fn replace_borrowed_indexes() {
+    let locked = "SELECT DISTINCT tbl FROM croft.catalog JOIN pg_locks ON relation = tbl AND pid = pg_backend_pid()
+                  WHERE definition #> '{bound,rule}' ? 'unique' AND mode IN ('AccessExclusiveLock', 'ShareUpdateExclusiveLock')";
+    for table in store::oids(spi::catalog(locked, &[])) {
+        let mut editor = Editor::new(&Relation::open(table, Lock::Alter));
+        for Stored { definition, .. } in editor.installed.checks.clone() {
+            if !editor.lacks_index(&definition) {
+                continue;
+            }
+            let check = format!("check \"{}\" on {}", definition.name, editor.table.name);
+            if definition.index.is_none() {
+                editor.save(definition);
+                Error::new(
+                    SqlState::SUCCESS,
+                    format!("{check} was using the dropped index, and now has one of its own"),
+                )
+                .notice();
+            } else {
+                Error::new(
+                    SqlState::WARNING,
+                    format!("{check} has lost its index, so writes are refused"),
+                )
+                .hint("Call croft.enable_check to make it again, or drop the check.")
+                .warn();
+            }
+        }
+    }
+}
+
+/// That command invalidates the index at once, and then waits for as long as it has to. Writes would
+/// be refused meanwhile, and it allows no other index to be made first.
+pub fn vet_concurrent_index_drop(index: Oid) {
+    let checked = "SELECT DISTINCT tbl FROM croft.catalog JOIN pg_index ON indrelid = tbl
+                   WHERE indexrelid = $1::oid AND definition #> '{bound,rule}' ? 'unique'";
+    let is_owned = |table: &Oid| relation::owner_of(*table).is_some_and(session::acts_as);
+    for table in store::oids(spi::catalog(checked, &[&index])).into_iter().filter(is_owned) {
+        // The rollback releases the locks, which the command would have to upgrade.
+        let dependent = rolled_back(|| {
+            let editor = Editor::new(&Relation::try_open(table, Lock::Read)?);
+            let mut checks = editor.installed.checks.iter().map(|check| &check.definition);
+            checks.find(|check| editor.has_only_index(check, index)).map(|check| check.name.clone())
+        });
+        if let Some(check) = dependent {
+            let index = names::relation(index).unwrap_or_default();
+            let message = format!(
+                "cannot drop index {index} concurrently because check \"{check}\" has no other"
+            );
+            Error::new(SqlState::STILL_NEEDED, message)
+                .hint("First create another index on the same keys, or drop the check.")
+                .raise();
+        }
+    }
+}
+
+fn drop_dependents(dropped: &[Dropped], cascade: bool) {
+    let identities: Vec<&str> = dropped.iter().map(|object| object.identity.as_str()).collect();
+    if identities.is_empty() {
+        return;
+    }
+    let dependents = spi::catalog(
+        "SELECT tbl, name, need FROM croft.catalog, unnest(needs) need
+         WHERE needs && $1::text[] AND need = ANY ($1::text[]) ORDER BY tbl, name",
+        &[&identities],
+    );
+    let by_table = || dependents.chunk_by(|one, other| one.oid(0) == other.oid(0));
+    let exists = |rows: &&[Record]| relation::owner_of(rows[0].oid(0)).is_some();
+    let gone = by_table().filter(|rows| !exists(rows));
+    let unwatched: Vec<Oid> =
+        gone.flat_map(|rows| store::forget_except(rows[0].oid(0), &[])).collect();
+    for rows in by_table().filter(exists) {
+        let table = rows[0].oid(0);
+        let is_own_column = |row: &&Record| {
+            dropped.iter().any(|object| {
+                object.id == table
+                    && object.kind == "table column"
+                    && object.identity == row.text(2)
+            })
+        };
+        let checks = || rows.chunk_by(|one, other| one.text(1) == other.text(1));
+        let table_name = names::relation(table).unwrap_or_default();
+        for needs in checks() {
+            let check = format!("check \"{}\" on table {table_name}", needs[0].text(1));
+            let need = needs[0].text(2);
+            match needs.iter().find(is_own_column) {
+                Some(column) => Error::new(
+                    SqlState::SUCCESS,
+                    format!("dropping {check} along with {}", column.text(2)),
+                )
+                .notice(),
+                None if cascade => Error::new(
+                    SqlState::WARNING,
+                    format!("drop cascades to {check}, which needs {need}"),
+                )
+                .warn(),
+                None => Error::new(
+                    SqlState::STILL_NEEDED,
+                    format!("cannot drop {need} because {check} depends on it"),
+                )
+                .hint("Use DROP ... CASCADE to drop the check too.")
+                .raise(),
+            }
+        }
+        let mut editor = Editor::new(&Relation::open(table, Lock::Freeze));
+        checks().for_each(|needs| editor.remove(needs[0].text(1)));
+        editor.finish(false);
+    }
+    unwatched.into_iter().for_each(|table| align_tree(table, table, false));
+}
+
+/// The parents that the dropped tables had. Only an earlier view of the catalog still knows.
+fn former_parents(tables: Vec<Oid>) -> Vec<Oid> {
+    let sql = format!(
+        "SELECT DISTINCT inhparent::int8 FROM pg_inherits WHERE inhrelid = ANY ({}::oid[]) ORDER BY 1",
+        names::literal(&tables.text())
+    );
+    let mut parents = Vec::new();
+    session::as_superuser(|| {
+        Analysed::new(&sql, Default::default(), &[]).plan(false).run(
+            Default::default(),
+            Sight::BeforeCommand,
+            &mut |row| {
+                parents.push(Oid::from_u32(row.count(0) as u32));
+                true
+            },
+        );
+    });
+    parents
+}

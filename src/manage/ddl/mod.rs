@@ -1,0 +1,119 @@
+//! Event triggers: keeping checks whole while the schema changes around them.
+
+mod columns;
+mod drop;
+mod partitions;
+mod reprint;
+mod restore;
+mod rewrite;
+
+pub use drop::after_drop;
+use reprint::Mode;
+
+use crate::catalog::quarantine::{self, Follower};
+use crate::pg::error::rolled_back;
+use crate::pg::event::{Change, Command, Ddl, Subject};
+use crate::pg::relation::{Lock, Relation, owner_of};
+use crate::pg::session::acts_as;
+use crate::pg::{Backend, Oid};
+
+/// What a command's start has found out, which its end can no longer.
+#[derive(Default)]
+struct Notes {
+    capture: Option<reprint::Capture>,
+    quarantines: Vec<Follower>,
+}
+
+/// By command. Other people's event triggers can run DDL inside DDL.
+static NOTES: Backend<Vec<(usize, Notes)>> = Backend::new(Vec::new());
+
+pub fn clear() {
+    NOTES.replace(Vec::new());
+}
+
+fn take_notes(ddl: &Ddl) -> Option<Notes> {
+    NOTES.with(|notes| Some(notes.remove(notes.iter().position(|(id, _)| *id == ddl.id())?).1))
+}
+
+/// The top of the tables whose checks the changes bear on. A partition can be given an expression
+/// of its own, and its checks are on the root.
+fn rebound_tree(table: Oid, changes: &[Change]) -> Oid {
+    if !changes.iter().any(Change::regenerates) {
+        return table;
+    }
+    // The rollback releases the lock, which the command may be about to take in a stronger mode.
+    rolled_back(|| Relation::try_open(table, Lock::Read).map_or(table, |table| table.root()))
+}
+
+pub fn before(ddl: &Ddl) {
+    // A command that failed inside a savepoint has left its notes, maybe at this same address.
+    take_notes(ddl);
+    let mut notes = Notes::default();
+    match ddl.command() {
+        Command::Rename(subject, rename) => {
+            if let Subject::Relation(table, _) | Subject::Column(table) = subject {
+                notes.quarantines = quarantine::followers(table);
+            }
+            notes.capture = Some(reprint::capture(subject, rename));
+        }
+        Command::Define(subject) => notes.capture = Some(reprint::capture(subject, None)),
+        Command::CreateTrigger { replaces: Some((table, name)) } => {
+            return restore::vet_replacement(table, &name);
+        }
+        Command::DropIndexConcurrently(index) => return drop::vet_concurrent_index_drop(index),
+        Command::AlterTable { table, changes } => {
+            if let [Change::Detach { concurrently: true, .. }] = changes[..] {
+                return partitions::vet_concurrent_detach(table);
+            }
+            if changes.iter().any(Change::retypes) && owner_of(table).is_some_and(acts_as) {
+                let top = rebound_tree(table, &changes);
+                rewrite::lock_ahead(top, table, &changes);
+                // Checks will be bound from their users' text, which must still mean what it did.
+                reprint::follow(&reprint::capture(Subject::Shape(top), None), Mode::Retyped);
+            }
+            notes.quarantines = quarantine::followers(table);
+            if changes.iter().any(Change::reshapes) {
+                notes.capture = Some(reprint::capture(Subject::Shape(table), None));
+            }
+        }
+        _ => return,
+    }
+    NOTES.with(|all| all.push((ddl.id(), notes)));
+}
+
+pub fn after(ddl: &Ddl) {
+    let Notes { capture, quarantines } = take_notes(ddl).unwrap_or_default();
+    if ddl.is_rename() {
+        if let Some(capture) = capture {
+            reprint::follow(&capture, Mode::Renamed);
+            columns::renamed(&capture.subject, capture.rename.as_ref(), &quarantines);
+        }
+        return;
+    }
+    match ddl.command() {
+        Command::CreateChild => partitions::created(),
+        Command::CreateSchema => {
+            partitions::created();
+            restore::triggers_created(false);
+        }
+        Command::CreateTrigger { replaces } => restore::triggers_created(replaces.is_some()),
+        Command::Define(_) => {
+            capture.iter().for_each(|capture| reprint::follow(capture, Mode::Redefined))
+        }
+        Command::AlterTable { table, changes } => {
+            let mode =
+                if changes.iter().any(Change::retypes) { Mode::Retyped } else { Mode::Redefined };
+            capture.iter().for_each(|capture| reprint::follow(capture, mode));
+            for change in &changes {
+                match change {
+                    Change::Attach(partition) => partitions::attached(table, *partition),
+                    Change::Detach { partition, .. } => partitions::detached(table, *partition),
+                    Change::Inherit(parent) => partitions::inherited(table, *parent),
+                    _ => {}
+                }
+            }
+            columns::altered(table, &changes, &quarantines, ddl.cascades());
+        }
+        Command::Rename(..) | Command::DropIndexConcurrently(_) | Command::Other => {}
+    }
+}

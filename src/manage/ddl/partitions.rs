@@ -1,0 +1,116 @@
+//! Tables that join or leave a tree with checks.
+
+use crate::catalog::triggers::{Installed, Needs, Stored};
+use crate::engine::existing;
+use crate::error::Error;
+use crate::forms;
+use crate::manage::editor::{align_tree, freeze, needs_of};
+use crate::pg::relation::{
+    Kind, Lock, Relation, {self},
+};
+use crate::pg::{Oid, spi};
+use crate::rule::Index;
+
+/// The root above `table`, if it has checks or a guarded check reads it.
+fn involved_root(table: Oid) -> Option<(Relation, Needs)> {
+    let member = Relation::try_open(table, Lock::Read)?;
+    if !matches!(member.kind(), Kind::Table | Kind::PartitionedTable) {
+        return None;
+    }
+    let root = Relation::open(member.root(), Lock::Read);
+    let needs = needs_of(&root);
+    needs.any().then_some((root, needs))
+}
+
+fn refuse(table: &Relation, what: &str) -> ! {
+    Error::unsupported(format!(
+        "\"{}\" cannot {what}: it has checks, or a guarded check reads it",
+        table.name()
+    ))
+    .detail("Some writes could then pass its checks by.")
+    .hint("Drop those checks first; croft.checks and croft.dependencies list them.")
+    .raise()
+}
+
+pub fn created() {
+    let children = "SELECT DISTINCT inhrelid, inhparent FROM pg_event_trigger_ddl_commands()
+                    JOIN pg_inherits ON inhrelid = objid
+                    WHERE classid = 'pg_class'::regclass AND object_type IN ('table', 'foreign table')";
+    for record in spi::catalog(children, &[]) {
+        let (child, parent) = (record.oid(0), record.oid(1));
+        match Relation::open(child, Lock::Read).is_partition() {
+            true => drop(cover(parent, child)),
+            false => inherited(child, parent),
+        }
+    }
+}
+
+pub fn inherited(child: Oid, parent: Oid) {
+    if let Some((table, _)) = involved_root(parent).or_else(|| involved_root(child)) {
+        refuse(&table, "be part of an inheritance tree");
+    }
+}
+
+/// Puts the tree's triggers on a new partition. Gives the root, if the tree has any.
+fn cover(parent: Oid, partition: Oid) -> Option<Relation> {
+    let (root, _) = involved_root(parent)?;
+    let members = relation::family(partition, Lock::Read);
+    if members
+        .into_iter()
+        .any(|member| Relation::open(member, Lock::Read).kind() == Kind::ForeignTable)
+    {
+        refuse(&root, "have a foreign partition");
+    }
+    let is_unique =
+        |check: &Stored| forms::of(&check.definition).properties().index == Index::Required;
+    if Installed::read(&root).checks.iter().any(is_unique) {
+        // Other partitions' writers would go on, and cannot probe one that they do not see yet.
+        freeze(root.id());
+    }
+    align_tree(root.id(), partition, false);
+    relation::invalidate(root.id());
+    Some(root)
+}
+
+pub fn attached(parent: Oid, partition: Oid) {
+    let incoming = Relation::open(partition, Lock::Read);
+    if incoming.kind() == Kind::Index {
+        return;
+    }
+    if needs_of(&incoming).any() {
+        refuse(&incoming, "become a partition");
+    }
+    let Some(root) = cover(parent, partition) else {
+        return;
+    };
+    existing::after_attach(root.id(), &incoming);
+}
+
+pub fn detached(parent: Oid, partition: Oid) {
+    if let Some((root, _)) = involved_root(parent) {
+        align_tree(partition, partition, false);
+        lost_rows(root.id());
+    }
+}
+
+/// Judges a partition's departure from under `table` like the deletion of its rows.
+pub fn lost_rows(table: Oid) {
+    if let Some((root, needs)) = involved_root(table) {
+        relation::invalidate(root.id());
+        if needs.deletes() {
+            existing::after_detach(root.id());
+        }
+    }
+}
+
+/// It commits half way, so an error at its end would leave the partition half detached.
+pub fn vet_concurrent_detach(parent: Oid) {
+    if let Some((root, _)) = involved_root(parent).filter(|(_, needs)| needs.deletes()) {
+        Error::unsupported(format!(
+            "cannot detach a partition of \"{}\" concurrently: its checks judge deletes",
+            root.name()
+        ))
+        .hint("Detach it without CONCURRENTLY.")
+        .raise();
+    }
+}

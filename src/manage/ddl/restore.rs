@@ -1,0 +1,96 @@
+//! `CREATE TRIGGER` on our functions, which is how a dump brings checks back.
+//!
+//! Nothing here scans, builds or touches another table's triggers: the rest of the dump does that,
+//! in an order of its own.
+
+use crate::catalog::definition::FORMAT;
+use crate::catalog::store;
+use crate::catalog::table::{require_checkable, require_owner};
+use crate::catalog::triggers::{Installed, Stored, is_ours};
+use crate::check::trees::Trees;
+use crate::error::{Error, SqlState};
+use crate::forms;
+use crate::pg::error::{attempt, rolled_back};
+use crate::pg::relation::{Lock, Relation};
+use crate::pg::{Oid, names, relation, session, spi};
+
+/// `CREATE OR REPLACE TRIGGER` needs only the TRIGGER privilege, and could switch a check off.
+pub fn vet_replacement(table: Oid, name: &str) {
+    let triggers =
+        rolled_back(|| Relation::try_open(table, Lock::Read).map(|table| table.triggers()))
+            .unwrap_or_default();
+    if triggers.iter().any(|trigger| trigger.name == name && is_ours(trigger)) {
+        require_owner(table);
+    }
+}
+
+/// The server says which they are. The command's own names could by now mean something else.
+pub fn triggers_created(replaces: bool) {
+    let created = "SELECT tgrelid, t.oid FROM pg_event_trigger_ddl_commands() JOIN pg_trigger t ON t.oid = objid
+                   WHERE classid = 'pg_trigger'::regclass";
+    for record in spi::catalog(created, &[]) {
+        trigger_created(record.oid(0), record.oid(1), replaces);
+    }
+}
+
+fn trigger_created(table: Oid, id: Oid, replaces: bool) {
+    let relation = Relation::open(table, Lock::Read);
+    let Some(trigger) = relation.triggers().into_iter().find(|trigger| trigger.id == id) else {
+        return;
+    };
+    // With the TRIGGER privilege alone one could otherwise plant a rule.
+    if is_ours(&trigger) {
+        require_owner(table);
+    } else if !replaces {
+        return;
+    }
+    let checks = Installed::read(&relation).checks;
+    store::forget_except(table, &checks);
+    if let Some(check) = checks.iter().find(|check| check.id == trigger.id) {
+        require_checkable(&relation);
+        let name = &check.definition.name;
+        if checks.iter().any(|other| other.id != check.id && other.definition.name == *name) {
+            let message =
+                format!("check \"{name}\" of table \"{}\" already exists", relation.name());
+            Error::new(SqlState::DUPLICATE_OBJECT, message).raise();
+        }
+        adopt(table, check.clone());
+    }
+}
+
+/// Binds as the current user, because a restore grants the owner its privileges last.
+fn adopt(table: Oid, mut check: Stored) {
+    let user = session::current_user();
+    let bound = attempt(|| session::as_rule_owner(user, || forms::trees(table, &check.definition)));
+    let mut watched = bound
+        .iter()
+        .filter(|_| check.definition.options.guard)
+        .flat_map(|trees| trees.contents().relations);
+    if let Some(read) = watched.find(|read| !session::may_create_triggers(user, *read)) {
+        let name = names::relation(read).unwrap_or_default();
+        Error::new(
+            SqlState::NO_PRIVILEGE,
+            format!("a guarded check needs the TRIGGER privilege on {name}"),
+        )
+        .raise();
+    }
+    if let Err(error) = &bound {
+        check.definition.incomplete = Some(error.message.clone());
+    }
+    if bound.is_err() || check.definition.format < FORMAT {
+        store::rewrite(table, &check);
+    }
+    store::record(
+        table,
+        &check.definition,
+        &bound.as_ref().map(Trees::expressions).unwrap_or_default(),
+    );
+}
+
+/// A dump gives a check its position in a comment, after it has made the trigger.
+pub fn trigger_commented(table: Oid) {
+    for check in Installed::read(&Relation::open(table, Lock::Read)).checks {
+        store::copy_to_catalog(table, &check.definition);
+    }
+    relation::invalidate(table);
+}

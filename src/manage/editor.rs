@@ -1,0 +1,217 @@
+//! An edit of one table's checks: storing them, and giving them what they need to run.
+
+use std::rc::Rc;
+
+use super::indexes;
+use crate::catalog::definition::Definition;
+use crate::catalog::table::Table;
+use crate::catalog::triggers::{Installed, Needs, Stored};
+use crate::catalog::{quarantine, store, table};
+use crate::check::trees::Trees;
+use crate::error::{Error, SqlState};
+use crate::forms;
+use crate::pg::error::attempt;
+use crate::pg::layout::Layout;
+use crate::pg::relation::{
+    Lock, Relation, {self},
+};
+use crate::pg::{Oid, names, session, spi, trigger};
+use crate::rule::Index;
+
+pub struct Editor {
+    pub table: Rc<Table>,
+    pub installed: Installed,
+    /// Other tables whose triggers may have to change.
+    watched: Vec<Oid>,
+    /// Another `unique` may have been using an index that has gone.
+    lost_an_index: bool,
+}
+
+impl Editor {
+    /// The caller has locked the table against other edits.
+    pub fn new(relation: &Relation) -> Self {
+        let installed = Installed::read(relation);
+        Self {
+            table: Table::new(relation, &installed),
+            installed,
+            watched: store::watched_by(relation.id()),
+            lost_an_index: false,
+        }
+    }
+
+    /// Waits for the writers of the table and its partitions, and keeps new ones out.
+    pub fn freeze(&self) {
+        freeze(self.table.id);
+    }
+
+    pub fn trees(&self, definition: &Definition) -> Trees {
+        self.table.run(|| forms::trees(self.table.id, &definition))
+    }
+
+    /// False for a check that cannot be bound, which no index would help.
+    pub fn lacks_index(&self, definition: &Definition) -> bool {
+        self.indexes_for(definition).is_some_and(|indexes| indexes.is_empty())
+    }
+
+    pub fn has_only_index(&self, definition: &Definition, index: Oid) -> bool {
+        self.indexes_for(definition).is_some_and(|indexes| indexes == [index])
+    }
+
+    fn indexes_for(&self, definition: &Definition) -> Option<Vec<Oid>> {
+        let find = || indexes::fitting(&self.table, definition, &self.trees(definition));
+        let needs_one = forms::of(&definition).properties().index == Index::Required
+            && definition.incomplete.is_none();
+        needs_one.then(|| attempt(find).ok())?
+    }
+
+    /// Stores a check, in place of the one with its name, with its index and quarantine table.
+    pub fn save(&mut self, mut definition: Definition) -> Stored {
+        let trees = self.trees(&definition);
+        if definition.options.guard {
+            trees.contents().relations.into_iter().for_each(|read| self.watch(read, &definition));
+        }
+        let index = definition.index.clone();
+        indexes::provide(&self.table, &mut definition, &trees);
+        self.lost_an_index |= index.is_some();
+        let quarantines = definition.options.on_failure.quarantines();
+        definition.quarantine =
+            quarantines.then(|| quarantine::provide(&self.table, &self.installed));
+        definition.incomplete = None;
+        let stored = self.amend(definition);
+        store::record(self.table.id, &stored.definition, &trees.expressions());
+        stored
+    }
+
+    /// Stores a change that leaves what the check depends on as it is.
+    pub fn amend(&mut self, definition: Definition) -> Stored {
+        let checks = &mut self.installed.checks;
+        if let Some(stored) =
+            checks.iter_mut().find(|check| check.definition.name == definition.name)
+        {
+            stored.definition = definition;
+            store::rewrite(self.table.id, stored);
+            return stored.clone();
+        }
+        self.installed.carry(&Relation::open(self.table.id, Lock::Freeze), definition)
+    }
+
+    pub fn remove(&mut self, name: &str) {
+        let Some(place) =
+            self.installed.checks.iter().position(|check| check.definition.name == name)
+        else {
+            return;
+        };
+        let mut check = self.installed.checks.remove(place);
+        trigger::drop_trigger(check.id);
+        self.lost_an_index |= check.definition.index.is_some();
+        indexes::drop_own(&self.table, &mut check.definition);
+        store::forget_except(self.table.id, &self.installed.checks);
+    }
+
+    fn watch(&mut self, read: Oid, definition: &Definition) {
+        let refuse = |mut error: Error| {
+            error.message = format!("it cannot be guarded: {}", error.message);
+            error.about(&self.table.name, &definition.rule).raise()
+        };
+        if let Err(error) = table::vet(&Relation::open(read, Lock::Read)) {
+            refuse(error);
+        }
+        if !session::may_create_triggers(
+            self.table.owner.expect("an edited table has an owner"),
+            read,
+        ) {
+            let why = format!(
+                "the table's owner lacks the TRIGGER privilege on {}",
+                names::relation(read).unwrap_or_default()
+            );
+            refuse(Error::new(SqlState::NO_PRIVILEGE, why));
+        }
+        freeze(read);
+        if let Err(error) = table::vet(&Relation::open(read, Lock::Read)) {
+            refuse(error);
+        }
+        self.watched.push(read);
+    }
+
+    /// Brings indexes and triggers into line with the checks as they now are. A `repair` also
+    /// enables disabled triggers.
+    pub fn finish(&mut self, repair: bool) {
+        let keys: Vec<&Stored> =
+            self.installed.checks.iter().filter(|check| check.definition.key).collect();
+        if let [half] = keys[..] {
+            self.amend(Definition { key: false, ..half.definition.clone() });
+        }
+        let checks = self.installed.checks.iter().filter(|_| self.lost_an_index);
+        let lacking =
+            checks.map(|check| &check.definition).filter(|definition| self.lacks_index(definition));
+        for definition in lacking.cloned().collect::<Vec<_>>() {
+            self.save(definition);
+        }
+        store::renumber(self.table.id, &mut self.installed.checks);
+        self.watched.push(self.table.id);
+        self.watched.sort_by_key(|table| table.to_u32());
+        self.watched.dedup();
+        for table in &self.watched {
+            align_tree(*table, *table, repair);
+        }
+        let relation = Relation::open(self.table.id, Lock::Read);
+        self.table = Table::new(&relation, &self.installed);
+    }
+}
+
+pub fn freeze(table: Oid) {
+    let _locked = Relation::open(table, Lock::Freeze);
+    relation::family(table, Lock::Freeze);
+}
+
+/// What the triggers of a tree must deliver: for its own checks, and for those that watch it.
+pub fn needs_of(root: &Relation) -> Needs {
+    let installed = Installed::read(root);
+    needs(
+        installed.checks.iter().map(|check| &check.definition),
+        !store::watchers_of(root.id()).is_empty(),
+    )
+}
+
+pub fn needs<'a>(definitions: impl IntoIterator<Item = &'a Definition>, watched: bool) -> Needs {
+    Needs::of(
+        definitions.into_iter().map(|check| (forms::of(check).properties(), &check.options)),
+        watched,
+    )
+}
+
+/// Aligns the triggers of `top` and its partitions with the needs of their `root`.
+pub fn align_tree(root: Oid, top: Oid, repair: bool) {
+    let Some(needs) = Relation::try_open(root, Lock::Read).map(|root| needs_of(&root)) else {
+        return;
+    };
+    for member in relation::family(top, Lock::Read) {
+        let member = Relation::open(member, Lock::Read);
+        if needs.any() && member.is_partition() {
+            refuse_own_virtual_columns(root, &member);
+        }
+        Installed::triggers_only(&member).align(&member, &needs, repair);
+    }
+}
+
+/// Such a column would have one value when read through the root, and another when read directly.
+fn refuse_own_virtual_columns(root: Oid, partition: &Relation) {
+    if Layout::of(partition).columns().all(|column| !column.is_virtual) {
+        return;
+    }
+    let differing = spi::catalog(
+        "SELECT attname FROM pg_attribute JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
+         WHERE attrelid IN ($1::oid, $2::oid) AND attgenerated = 'v'
+         GROUP BY attname HAVING count(DISTINCT pg_get_expr(adbin, adrelid)) > 1",
+        &[&root, &partition.id()],
+    );
+    if let Some(column) = differing.first() {
+        Error::unsupported(format!(
+            "checks cannot cover partition \"{}\": its virtual column \"{}\" has an expression of its own",
+            partition.name(),
+            column.text(0)
+        ))
+        .hint("Give it the expression that its root has, or make the column STORED.")
+        .raise();
+    }
+}

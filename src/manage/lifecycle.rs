@@ -1,0 +1,194 @@
+//! Dropping, validating, disabling and enabling checks.
+
+use std::rc::Rc;
+
+use super::bind;
+use super::editor::Editor;
+use crate::catalog::definition::Definition;
+use crate::catalog::store;
+use crate::catalog::table::open_owned;
+use crate::catalog::triggers::{Installed, Stored};
+use crate::check::Check;
+use crate::engine::existing;
+use crate::error::{Error, SqlState, shorten};
+use crate::forms;
+use crate::pg::error::{OrRaise, attempt, rolled_back};
+use crate::pg::relation::{Lock, Relation};
+use crate::pg::session::search_path;
+use crate::pg::{Oid, names, spi};
+
+/// The lock keeps other edits out. Writers go on until something is known to change.
+pub(super) fn edit(table: Oid) -> Editor {
+    let relation = open_owned(table, Lock::Alter);
+    if relation.is_in_use() {
+        let message = format!(
+            "cannot change the checks of \"{}\" while a query of this session is using it",
+            relation.name()
+        );
+        Error::new(SqlState::IN_USE, message).raise();
+    }
+    Editor::new(&relation)
+}
+
+/// Judges the rows already there, and marks the checks validated.
+pub(super) fn validate_rows(editor: &mut Editor, checks: &[Stored], as_load: bool) {
+    let compiled: Vec<Rc<Check>> =
+        checks.iter().map(|stored| forms::check(&editor.table, stored)).collect();
+    match as_load {
+        true => existing::as_load(&compiled),
+        false => existing::validate(&compiled),
+    }
+    for stored in checks.iter().filter(|stored| !stored.definition.validated) {
+        editor.amend(Definition { validated: true, ..stored.definition.clone() });
+    }
+}
+
+/// The check with this name, or else with this rule.
+fn look_up(editor: &Editor, name: &str) -> Option<Stored> {
+    let checks = &editor.installed.checks;
+    if let Some(named) = editor.installed.named(name) {
+        return Some(named.clone());
+    }
+    let bound =
+        attempt(|| bind::bind(&editor.table, name, None, &search_path())).and_then(|bound| bound);
+    let has_rule = |check: &&Stored| {
+        check.definition.rule == name.trim()
+            || bound.as_ref().is_ok_and(|(bound, _)| bound.rule == check.definition.bound.rule)
+    };
+    let found: Vec<&Stored> = checks.iter().filter(has_rule).collect();
+    let unfiltered: Vec<&Stored> =
+        found.iter().copied().filter(|check| check.definition.filter.is_none()).collect();
+    match (&found[..], &unfiltered[..]) {
+        ([], _) => None,
+        ([only], _) | (_, [only]) => Some((*only).clone()),
+        _ => {
+            let names: Vec<&str> =
+                found.iter().map(|check| check.definition.name.as_str()).collect();
+            Error::new(
+                SqlState(*b"42725"),
+                format!(
+                    "several checks on {} have the rule \"{}\"",
+                    editor.table.name,
+                    shorten(name)
+                ),
+            )
+            .hint(format!("Name one of them: {}.", shorten(&names.join(", "))))
+            .raise()
+        }
+    }
+}
+
+fn not_found<'a>(table: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> Error {
+    let message = format!("check \"{}\" of table \"{table}\" does not exist", shorten(name));
+    Error::new(SqlState::UNDEFINED_OBJECT, message).suggest(name, known)
+}
+
+fn missing(editor: &Editor, name: &str) -> Error {
+    not_found(
+        &editor.table.name,
+        name,
+        editor.installed.checks.iter().map(|check| check.definition.name.as_str()),
+    )
+}
+
+/// The named check, or all of the table's.
+fn select(editor: &Editor, name: Option<&str>) -> Vec<Stored> {
+    match name {
+        Some(name) => vec![look_up(editor, name).unwrap_or_else(|| missing(editor, name).raise())],
+        None => editor.installed.checks.clone(),
+    }
+}
+
+/// The check with this name or this rule.
+pub fn find(table: &Relation, name: &str) -> Stored {
+    select(&Editor::new(table), Some(name)).remove(0)
+}
+
+pub fn drop_check(table: Oid, name: &str, if_exists: bool) {
+    let mut editor = edit(table);
+    match look_up(&editor, name) {
+        Some(check) => {
+            editor.freeze();
+            editor.remove(&check.definition.name);
+            editor.finish(false);
+        }
+        None if if_exists => {
+            let message = not_found(&editor.table.name, name, []).message;
+            Error::new(SqlState::SUCCESS, format!("{message}, skipping")).notice();
+        }
+        None => missing(&editor, name).raise(),
+    }
+}
+
+/// Writers go on meanwhile: the check already judges them.
+pub fn validate(table: Oid, name: &str) {
+    let mut editor = edit(table);
+    let mut checks = select(&editor, Some(name));
+    if let Some(problem) =
+        super::status::status(table, &checks[0].definition.name).filter(|status| !status.enforced)
+    {
+        Error::new(
+            SqlState::WRONG_STATE,
+            format!("check \"{name}\" is not being enforced: {}", problem.problem),
+        )
+        .hint("Call croft.enable_check, which also looks at the whole table.")
+        .raise();
+    }
+    checks.retain(|check| !check.definition.validated);
+    validate_rows(&mut editor, &checks, false);
+}
+
+pub fn disable(table: Oid, name: Option<&str>) {
+    let mut editor = edit(table);
+    editor.freeze();
+    for check in select(&editor, name) {
+        editor.amend(Definition { disabled: true, validated: false, ..check.definition });
+    }
+}
+
+/// Also repairs: it makes whatever trigger, index or quarantine table is missing.
+pub fn enable(table: Oid, name: Option<&str>, not_valid: bool) {
+    let mut editor = edit(table);
+    editor.freeze();
+    let mut checks = Vec::new();
+    for Stored { mut definition, .. } in select(&editor, name) {
+        if attempt(|| editor.trees(&definition)).is_err() {
+            let called = definition.bound.calls.clone();
+            definition = bind::redefine(&editor.table, definition).or_raise();
+            refuse_supplanted(&editor, &definition, called);
+        }
+        let renamed_role = store::role_of(table, &definition).and_then(names::role);
+        definition.options.for_role = renamed_role.or(definition.options.for_role);
+        (definition.disabled, definition.validated) =
+            (false, !not_valid || forms::of(&definition).properties().is_batch_form());
+        checks.push(editor.save(definition));
+    }
+    editor.finish(!checks.is_empty());
+    if !not_valid {
+        validate_rows(&mut editor, &checks, false);
+    }
+}
+
+/// A repair may find a function that has been made anew, but not another's overload of one that is
+/// still there.
+fn refuse_supplanted(editor: &Editor, repaired: &Definition, mut called: Vec<String>) {
+    called.retain(|function| !repaired.bound.calls.contains(function));
+    let still_there =
+        "SELECT f FROM unnest($1::text[]) f JOIN pg_proc p ON f = p.oid::regprocedure::text";
+    if let Some(function) = spi::catalog(still_there, &[&called]).first() {
+        Error::invalid(format!("another function now takes the place of {}", function.text(0)))
+            .hint("Drop that function, or add the check again to use it.")
+            .about(&editor.table.name, &repaired.rule)
+            .raise();
+    }
+}
+
+/// Stores every check in the current format. It reads no rows, and takes no lock on users' tables
+/// beyond a moment's: there may be more of them than the server has room for locks.
+pub fn upgrade_definitions() {
+    for table in store::checked_tables() {
+        let read =
+            || Relation::try_open(table, Lock::Read).map(|table| Installed::read(&table).checks);
+        store::renumber(table, &mut rolled_back(read).unwrap_or_default());
+    }
+}

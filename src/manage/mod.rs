@@ -1,0 +1,12 @@
+//! Adding, changing and dropping checks, and keeping them whole under DDL.
+
+pub mod apply;
+pub mod bind;
+pub mod ddl;
+pub mod diff;
+mod editor;
+mod indexes;
+pub mod lifecycle;
+pub mod replay;
+mod reword;
+pub mod status;

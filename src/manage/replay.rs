@@ -1,0 +1,196 @@
+//! `croft.replay`: inserting quarantined rows again.
+//!
+//! The rows go in as one INSERT, so that checks see one batch. When a native constraint rejects it,
+//! a rehearsal that is rolled back finds the rows to blame, and the INSERT is tried without them.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use super::bind;
+use crate::catalog::quarantine;
+use crate::catalog::table::{Table, open_owned};
+use crate::catalog::triggers::Installed;
+use crate::engine::replaying;
+use crate::error::{Error, Result, SqlState};
+use crate::pg::binder::ROW;
+use crate::pg::error::{OrRaise, attempt_only, rolled_back};
+use crate::pg::layout::Layout;
+use crate::pg::names::quote;
+use crate::pg::relation::{
+    Lock, Relation, {self},
+};
+use crate::pg::session::{search_path, with_fixed_syntax};
+use crate::pg::{Oid, spi};
+
+/// Gives the number of rows replayed, and the number left in the quarantine table.
+pub fn replay(table: Oid, filter: Option<&str>) -> (u64, u64) {
+    let replay = Replay::new(&open_owned(table, Lock::Read));
+    let mut ids = replay.lock_rows(filter);
+    replay.refuse_to_lose_values(&ids);
+    let mut written = Vec::new();
+    let mut rehearse = !replay.deferrable.is_empty();
+    while !ids.is_empty() {
+        if !rehearse {
+            let Err(error) = replay.insert(&ids, false).map(|done| written = done) else {
+                break;
+            };
+            if error.message.starts_with("CHECK_") || !replay.set_aside_violations(&mut ids) {
+                error.raise();
+            }
+        } else {
+            replay.set_aside_violations(&mut ids);
+            rehearse = false;
+        }
+    }
+    let kept = &replay.quarantine.sql;
+    let delete = format!("DELETE FROM {kept} WHERE croft_id = ANY ($1::int8[]) RETURNING NULL");
+    if replay.sql(&delete, &[&written]).len() != written.len() {
+        let message =
+            format!("a trigger on {} kept rows that were replayed", replay.quarantine.name);
+        Error::new(SqlState::WRONG_STATE, message).raise();
+    }
+    (written.len() as u64, replay.sql(&format!("SELECT count(*) FROM {kept}"), &[])[0].number(0))
+}
+
+struct Replay {
+    quarantine: Rc<Table>,
+    insert: String,
+    /// The quarantine table's columns that the table lacks.
+    orphans: Vec<String>,
+    /// The table's deferrable constraints, which would otherwise fail the whole replay at commit.
+    deferrable: Vec<String>,
+}
+
+impl Replay {
+    fn new(relation: &Relation) -> Self {
+        let installed = Installed::read(relation);
+        let table = Table::new(relation, &installed);
+        let quarantine = quarantine::find(&table, &installed).or_raise();
+        let kept = Layout::of(&quarantine);
+        let columns = table
+            .layout
+            .columns()
+            .filter(|column| !column.generated && kept.named(&column.name).is_some());
+        let columns = columns.map(|column| quote(&column.name)).collect::<Vec<_>>().join(", ");
+        let targets = if columns.is_empty() { String::new() } else { format!("({columns})") };
+        let insert = format!(
+            "INSERT INTO {} {targets} OVERRIDING SYSTEM VALUE
+             SELECT {columns} FROM (SELECT * FROM {} WHERE croft_id = ANY ($1::pg_catalog.int8[]) ORDER BY croft_id OFFSET 0) kept
+             WHERE croft.replaying(croft_id) IS NOT NULL
+             RETURNING croft.replaying(NULL)",
+            table.sql,
+            quarantine.sql(),
+        );
+        let deferrable = "SELECT DISTINCT format('%s.%I', connamespace::regnamespace, conname) FROM pg_constraint
+                          WHERE conrelid = ANY ($1::oid[]) AND condeferred AND contype <> 't'";
+        let deferrable = spi::catalog(deferrable, &[&relation::family(table.id, Lock::Read)]);
+        Self {
+            quarantine: Table::new(&quarantine, &Installed::triggers_only(&quarantine)),
+            insert,
+            orphans: kept
+                .columns()
+                .map(|column| column.name.clone())
+                .filter(|name| !name.starts_with("croft_") && table.layout.named(name).is_none())
+                .collect(),
+            deferrable: deferrable.iter().map(|record| record.text(0).to_owned()).collect(),
+        }
+    }
+
+    /// As the owner, under the caller's path, which the table's triggers may rely on.
+    fn sql(&self, sql: &str, parameters: &[&dyn spi::Parameter]) -> Vec<spi::Record> {
+        self.quarantine.write(&search_path(), || spi::run(sql, parameters, &[]).records)
+    }
+
+    /// Another replay of the same rows waits here, and then finds them gone.
+    fn lock_rows(&self, filter: Option<&str>) -> Vec<String> {
+        let kept = &self.quarantine;
+        let bound = filter.map(|filter| {
+            let bound = bind::bind(kept, "true", Some(filter), &search_path());
+            bound.map_err(|error| error.about(&kept.name, filter)).or_raise().0
+        });
+        let condition = bound.as_ref().and_then(|bound| bound.filter.as_deref()).unwrap_or("true");
+        let sql = format!(
+            "SELECT croft_id FROM {} {ROW} WHERE {condition} ORDER BY croft_id FOR UPDATE OF {ROW}",
+            kept.sql
+        );
+        let path = search_path();
+        let ids =
+            kept.write(&path, || with_fixed_syntax(&path, || spi::run(&sql, &[], &[]).records));
+        ids.iter().map(|record| record.text(0).to_owned()).collect()
+    }
+
+    /// A quarantine table that no check was using has not followed its table's renames.
+    fn refuse_to_lose_values(&self, ids: &[String]) {
+        let kept = &self.quarantine;
+        let holds_values = |column: &&String| {
+            let sql = format!(
+                "SELECT FROM {} WHERE croft_id = ANY ($1::pg_catalog.int8[]) AND {} IS DISTINCT FROM NULL LIMIT 1",
+                kept.sql,
+                quote(column)
+            );
+            !self.sql(&sql, &[&ids.to_vec()]).is_empty()
+        };
+        if let Some(column) = self.orphans.iter().find(holds_values) {
+            let message = format!(
+                "replay would lose the values in column \"{column}\" of {}: its table has no such column",
+                kept.name
+            );
+            Error::new(SqlState::WRONG_STATE, message)
+                .hint("Move them to the column that they belong in, or drop this one.")
+                .raise();
+        }
+    }
+
+    /// Gives the ids of the rows that went in, or the error of the constraint that refused one.
+    fn insert(&self, ids: &[String], rehearsal: bool) -> Result<Vec<String>> {
+        let insert = || replaying::during(rehearsal, || self.sql(&self.insert, &[&ids.to_vec()]));
+        let written = attempt_only(blames_a_row, insert)?;
+        Ok(written.iter().map(|record| record.text(0).to_owned()).collect())
+    }
+
+    /// Takes the rows that native constraints refuse out of `ids`, and notes why in the quarantine
+    /// table. Answers whether there were any.
+    fn set_aside_violations(&self, ids: &mut Vec<String>) -> bool {
+        let mut reasons = BTreeMap::new();
+        rolled_back(|| {
+            if !self.deferrable.is_empty() {
+                self.sql(&format!("SET CONSTRAINTS {} IMMEDIATE", self.deferrable.join(", ")), &[]);
+            }
+            // What fails with no rows, such as a statement trigger, is no row's fault.
+            self.insert(&[], true).or_raise();
+            self.bisect(ids, &mut reasons);
+        });
+        ids.retain(|id| !reasons.contains_key(id));
+        let (refused, why): (Vec<String>, Vec<String>) = reasons.into_iter().unzip();
+        let note = format!(
+            "UPDATE {} SET croft_checks = ARRAY[refused.why] FROM ROWS FROM (unnest($1::int8[]), unnest($2::text[])) AS refused (croft_row_id, why)
+             WHERE croft_id = croft_row_id",
+            self.quarantine.sql
+        );
+        self.sql(&note, &[&refused, &why]);
+        !refused.is_empty()
+    }
+
+    fn bisect(&self, ids: &[String], reasons: &mut BTreeMap<String, String>) {
+        match (self.insert(ids, true), ids) {
+            (Ok(_), _) | (_, []) => {}
+            (Err(error), [only]) => drop(reasons.insert(only.clone(), reason(error))),
+            (Err(_), _) => {
+                ids.chunks(ids.len().div_ceil(2)).for_each(|half| self.bisect(half, reasons))
+            }
+        }
+    }
+}
+
+/// A constraint or a generated column may also raise, and an index may find a value too large.
+fn blames_a_row(code: SqlState) -> bool {
+    code.in_class("23") || code.in_class("22") || code == SqlState::LIMIT_EXCEEDED
+}
+
+/// The constraint's name; NOT NULL has none to give.
+fn reason(error: Error) -> String {
+    error
+        .origin
+        .filter(|_| error.code != SqlState::NOT_NULL_VIOLATION)
+        .map_or(error.message, |origin| origin.constraint)
+}

@@ -1,0 +1,134 @@
+//! Whether a check is really being enforced, for `croft.checks`.
+
+use super::editor;
+use crate::catalog::definition::Definition;
+use crate::catalog::quarantine;
+use crate::catalog::triggers::Installed;
+use crate::check::Check;
+use crate::engine::plan;
+use crate::error::{Error, SqlState};
+use crate::pg::error::rolled_back;
+use crate::pg::relation::{
+    Lock, Relation, {self},
+};
+use crate::pg::{Oid, names, spi};
+use crate::rule::{Index, OnFailure, Subject};
+
+pub struct Trouble {
+    pub enforced: bool,
+    pub problem: String,
+}
+
+/// `None` when all is well. The rollback releases the locks, which a view over thousands of
+/// tables would otherwise run out of.
+pub fn status(table: Oid, name: &str) -> Option<Trouble> {
+    rolled_back(|| {
+        let broken = |problem: String| Some(Trouble { enforced: false, problem });
+        let Some(_locked) = Relation::try_open(table, Lock::Read) else {
+            return broken("its table is gone".to_owned());
+        };
+        let plan = plan::target(table).plan.clone();
+        let Some(check) = plan.checks.all.iter().find(|check| check.label.name == name) else {
+            let disabled = plan.disabled.iter().any(|each| each == name);
+            return broken(
+                if disabled {
+                    "disabled by croft.disable_check"
+                } else {
+                    "the trigger that defines it is gone"
+                }
+                .to_owned(),
+            );
+        };
+        let compiled = match check.ready() {
+            Ok(compiled) => compiled,
+            Err(error) => return broken(error.message),
+        };
+        if let Some(error) = rehearsal_error(check) {
+            return broken(format!("it cannot run: {}", error.message));
+        }
+        let watched = compiled.links.iter().map(|link| trigger_trouble(link.relation, None));
+        if let Some(problem) = [trigger_trouble(table, Some(&check.definition))]
+            .into_iter()
+            .chain(watched)
+            .flatten()
+            .next()
+        {
+            return broken(problem);
+        }
+        let problem = quarantine_trouble(check)
+            .or_else(|| removal_trouble(check))
+            .or_else(|| role_trouble(check, compiled.role))?;
+        Some(Trouble { enforced: true, problem })
+    })
+}
+
+/// The owner may have lost a privilege, or row security may have come to apply to it.
+fn rehearsal_error(check: &Check) -> Option<Error> {
+    let compiled = check.compiled().ok()?;
+    let reads_its_table = match check.properties().index {
+        Index::Required => !check.resources().ok()?.indexes.is_empty(),
+        Index::Unused | Index::Advised => {
+            matches!(check.properties().subject, Subject::Group | Subject::Table)
+        }
+    };
+    if !reads_its_table && compiled.is_pure {
+        return None;
+    }
+    let error = Check::rehearse(&check.table, &check.definition, check.form).err()?;
+    // A standby refuses to read unlogged tables, which says nothing of the check.
+    let is_standby = || !spi::catalog("SELECT WHERE pg_is_in_recovery()", &[]).is_empty();
+    (error.code != SqlState::NOT_SUPPORTED || !is_standby()).then_some(error)
+}
+
+fn quarantine_trouble(check: &Check) -> Option<String> {
+    let name = check.definition.quarantine.as_ref();
+    let quarantine = quarantine::open(name.filter(|_| check.options().on_failure.quarantines())?)?;
+    let closed = "SELECT oid::regclass FROM pg_class
+                  WHERE oid = $1::oid AND NOT (has_schema_privilege(relowner, relnamespace, 'USAGE')
+                                               AND has_any_column_privilege(relowner, oid, 'INSERT'))";
+    let closed = spi::catalog(closed, &[&quarantine.id()]);
+    let name = closed.first()?.text(0);
+    Some(format!(
+        "the table's owner may not write to {name}, so a write with failing rows is refused"
+    ))
+}
+
+fn removal_trouble(check: &Check) -> Option<String> {
+    let closed = "SELECT FROM pg_class
+                  WHERE oid = $1::oid AND NOT (has_schema_privilege(relowner, relnamespace, 'USAGE')
+                                               AND has_table_privilege(relowner, oid, 'SELECT')
+                                               AND has_table_privilege(relowner, oid, 'DELETE'))";
+    let removes = check.options().on_failure == OnFailure::QuarantineBatch;
+    let problem =
+        "the table's owner may not select and delete its rows, so a failing batch is refused";
+    (removes && !spi::catalog(closed, &[&check.table.id]).is_empty()).then(|| problem.to_owned())
+}
+
+fn role_trouble(check: &Check, found: Option<Oid>) -> Option<String> {
+    let role = check.options().for_role.as_ref()?;
+    match found.and_then(names::role) {
+        Some(name) if name == *role => None,
+        Some(name) => Some(format!(
+            "role \"{role}\" is now \"{name}\": call croft.enable_check, or dumps will keep the old name"
+        )),
+        None => Some(format!("role \"{role}\" does not exist, so every role's writes are judged")),
+    }
+}
+
+/// What is wrong with the triggers that a tree needs for its own check, or for being watched.
+fn trigger_trouble(root: Oid, own: Option<&Definition>) -> Option<String> {
+    let needs = editor::needs(own, own.is_none());
+    relation::family(root, Lock::Read).into_iter().find_map(|member| {
+        let member = Relation::open(member, Lock::Read);
+        let triggers = Installed::triggers_only(&member);
+        needs.shapes(&member).into_iter().find_map(|(role, _)| match triggers.trigger(role) {
+            None => {
+                Some(format!("trigger {} on {} is missing", role.trigger_name(), member.name()))
+            }
+            Some(found) if !found.enabled.normally() => {
+                Some(format!("trigger {} on {} is disabled", found.name, member.name()))
+            }
+            Some(_) => None,
+        })
+    })
+}

@@ -1,0 +1,124 @@
+//! The facts about a form that never depend on its arguments.
+
+use crate::error::{Error, SqlState};
+
+/// It has no default, so a form that leaves a field out does not compile.
+pub struct Properties {
+    /// As rules and stored definitions spell it.
+    pub name: &'static str,
+    /// The first word of a check's default name.
+    pub stem: &'static str,
+    /// Sample arguments, shown when a rule has the wrong ones.
+    pub example: &'static str,
+    pub named_arguments: &'static [&'static str],
+    pub subject: Subject,
+    /// That of the native constraint which is most like it.
+    pub sql_state: SqlState,
+    pub timing: Timing,
+    pub quarantine: Quarantine,
+    pub filter: Filter,
+    pub index: Index,
+    pub locks: Locks,
+    /// Removing a row can break it.
+    pub judges_deletes: bool,
+    /// It needs the old version of an updated row.
+    pub reads_old_rows: bool,
+}
+
+/// What passes or fails.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Subject {
+    /// Each row by itself. Only these forms take a tolerance.
+    Row,
+    /// The rows that one statement wrote. Only these forms take `min_batch` and `for_role`.
+    Batch,
+    /// The table's rows that share a key.
+    Group,
+    /// The table as a whole. An empty one is excused when the check is added, and `begin_load`
+    /// suspends the check.
+    Table,
+}
+
+/// When it is judged, and whether `deferred` can change that.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Timing {
+    Statement,
+    /// At the end of the statement, but deferrable if the rule has a subquery.
+    DeferrableWithSubquery,
+    Deferrable,
+    DeferredByDefault,
+}
+
+/// What it can set aside.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Quarantine {
+    Nothing,
+    FailingRows,
+    /// Each row whose keys an earlier row of the batch has.
+    RepeatedKeys,
+    WholeBatch,
+}
+
+/// What the check's `filter` may hold.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Filter {
+    Any,
+    NoSubquery,
+    Immutable,
+}
+
+/// Its need of an index on its keys.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Index {
+    Unused,
+    /// A missing one gets a NOTICE.
+    Advised,
+    /// A missing one is made, and goes with the check.
+    Required,
+}
+
+/// What a write locks before it is judged. A guard adds the locks of its subqueries.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Locks {
+    Nothing,
+    /// The keys of the rows written.
+    Keys,
+    WholeCheck,
+}
+
+/// What an expression is for, which decides what it may contain.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Role {
+    Condition,
+    AggregateCondition,
+    Value,
+    /// A value whose JSON `null` matters.
+    BatchValue,
+    /// Compared between statements, so it must be immutable as well as sortable.
+    Key,
+    /// Compared within one batch.
+    BatchKey,
+}
+
+impl Role {
+    pub fn is_key(self) -> bool {
+        matches!(self, Self::Key | Self::BatchKey)
+    }
+}
+
+impl Properties {
+    pub fn is_batch_form(&self) -> bool {
+        self.subject == Subject::Batch
+    }
+
+    pub fn is_table_form(&self) -> bool {
+        self.subject == Subject::Table
+    }
+
+    pub fn misuse(&self) -> Error {
+        Error::invalid(format!(
+            "wrong arguments: it is written like {}({})",
+            self.name, self.example
+        ))
+    }
+}
