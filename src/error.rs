@@ -24,6 +24,7 @@ impl SqlState {
     pub const UNDEFINED_COLUMN: Self = Self(*b"42703");
     pub const UNDEFINED_OBJECT: Self = Self(*b"42704");
     pub const DUPLICATE_OBJECT: Self = Self(*b"42710");
+    pub const DATATYPE_MISMATCH: Self = Self(*b"42804");
     pub const UNDEFINED_FUNCTION: Self = Self(*b"42883");
     pub const UNDEFINED_TABLE: Self = Self(*b"42P01");
     pub const DUPLICATE_TABLE: Self = Self(*b"42P07");
@@ -71,6 +72,9 @@ pub struct Error {
     pub origin: Option<Box<Origin>>,
     /// Where the server's parser stopped, in characters from 1; 0 when it did not say.
     pub position: u32,
+    /// This extension made it, and not the server or a user's code. The mark survives being raised
+    /// and caught again.
+    pub is_ours: bool,
 }
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -80,7 +84,15 @@ const QUOTED_CHARS: usize = 300;
 
 impl Error {
     pub fn new(code: SqlState, message: impl Into<String>) -> Self {
-        Self { code, message: message.into(), detail: None, hint: None, origin: None, position: 0 }
+        Self {
+            code,
+            message: message.into(),
+            detail: None,
+            hint: None,
+            origin: None,
+            position: 0,
+            is_ours: true,
+        }
     }
 
     /// The reason why a rule or a spec is refused. `about` makes the whole message of it.
@@ -123,6 +135,7 @@ impl Error {
             shorten(subject),
             shorten(&self.message)
         );
+        self.is_ours = true;
         self
     }
 }

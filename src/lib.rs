@@ -15,25 +15,8 @@ mod manage;
 mod pg;
 mod report;
 mod rule;
+mod settings;
 mod spec;
 
-use capture::statement;
-use engine::{commit, txn};
-
-const TRANSACTION_HOOKS: pg::transaction::Hooks = pg::transaction::Hooks {
-    before_commit: || {
-        statement::refuse_unjudged();
-        commit::before_commit();
-    },
-    before_set_constraints: commit::before_set_constraints,
-    ended: || {
-        statement::discard_from(0);
-        txn::end();
-        manage::ddl::clear();
-    },
-    released: txn::release,
-    rolled_back: |own| {
-        statement::discard_from(own);
-        txn::roll_back(own);
-    },
-};
+#[cfg(test)]
+mod layers;

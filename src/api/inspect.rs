@@ -1,11 +1,12 @@
 //! Audits, dry runs, lints and suggestions.
 
-use super::table;
 use crate::error::{Error, Result, SqlState};
 use crate::inspect;
-use crate::pg::call::{Call, Reply, Required};
+use crate::pg::arguments::RowTypeOf;
+use crate::pg::call::{Call, Reply};
 use crate::pg::error::OrRaise;
 use crate::pg::relation::{Lock, Relation};
+use crate::pg::{Oid, export};
 use crate::report::Verdict;
 use crate::rule::Request;
 
@@ -28,49 +29,73 @@ fn results(verdicts: Vec<Verdict>) -> Reply {
     Reply::Table(verdicts.iter().map(record).collect())
 }
 
-pub fn audit(call: &Call) -> Reply {
-    results(call.oid(0).map_or_else(inspect::audit_owned, inspect::audit))
-}
+export!(
+    #[function(croft_audit)]
+    fn audit(tbl: Option<Oid>) -> Reply {
+        results(tbl.map_or_else(inspect::audit_owned, inspect::audit))
+    }
+);
 
-pub fn try_check(call: &Call) -> Reply {
-    let request = Request { filter: call.text(2), ..Request::new(call.text(1).required("rule")) };
-    results(inspect::try_check(table(call), request))
-}
+export!(
+    #[function(croft_try_check)]
+    fn try_check(tbl: Oid, rule: String, filter: Option<String>) -> Reply {
+        let request = Request { filter, ..Request::new(rule) };
+        results(inspect::try_check(tbl, request))
+    }
+);
 
-pub fn preview(call: &Call) -> Reply {
-    results(inspect::preview(&call.text(0).required("statement")))
-}
+export!(
+    #[function(croft_preview)]
+    fn preview(statement: String) -> Reply {
+        results(inspect::preview(&statement))
+    }
+);
 
 /// One row of `lint` or `lint_header`.
 pub fn lint_record(rule: Option<String>, outcome: Result<()>) -> Vec<Option<String>> {
     vec![rule, Some(outcome.is_ok().to_string()), outcome.err().map(|error| error.message)]
 }
 
-pub fn lint(call: &Call) -> Reply {
-    let rules = call.text_array(1).required("rules");
-    let requests: Vec<Request> =
-        rules.iter().map(|rule| Request::new(rule.clone().unwrap_or_default())).collect();
-    let outcomes = inspect::lint(&Relation::open(table(call), Lock::Read), &requests);
-    Reply::Table(
-        rules.into_iter().zip(outcomes).map(|(rule, outcome)| lint_record(rule, outcome)).collect(),
-    )
-}
+export!(
+    #[function(croft_lint)]
+    fn lint(tbl: Oid, rules: Vec<Option<String>>) -> Reply {
+        let requests: Vec<Request> =
+            rules.iter().map(|rule| Request::new(rule.clone().unwrap_or_default())).collect();
+        let outcomes = inspect::lint(&Relation::open(tbl, Lock::Read), &requests);
+        Reply::Table(
+            rules
+                .into_iter()
+                .zip(outcomes)
+                .map(|(rule, outcome)| lint_record(rule, outcome))
+                .collect(),
+        )
+    }
+);
 
-pub fn failing_rows(call: &Call) -> Reply {
-    let table = call.relation_of(0).unwrap_or_else(|| {
-        Error::new(SqlState::BAD_ARGUMENT, "the first argument must have a table's row type")
-            .hint("Call it like croft.failing_rows(NULL::orders, 'check_amount').")
-            .raise()
-    });
-    inspect::failing_rows(table, &call.text(1).required("name"), call.row_sink());
-    Reply::Void
-}
+export!(
+    #[function(croft_failing_rows)]
+    fn failing_rows(call: &Call, tbl: RowTypeOf, name: String) -> Reply {
+        let table = tbl.0.unwrap_or_else(|| {
+            Error::new(SqlState::BAD_ARGUMENT, "the first argument must have a table's row type")
+                .hint("Call it like croft.failing_rows(NULL::orders, 'check_amount').")
+                .raise()
+        });
+        inspect::failing_rows(table, &name, call.row_sink());
+        Reply::Void
+    }
+);
 
-pub fn help(call: &Call) -> Reply {
-    Reply::Value(inspect::help(call.text(0).as_deref()).or_raise())
-}
+export!(
+    #[function(croft_help)]
+    fn help(topic: Option<String>) -> Reply {
+        Reply::Value(inspect::help(topic.as_deref()).or_raise())
+    }
+);
 
-pub fn suggest(call: &Call) -> Reply {
-    let suggestions = inspect::suggest(table(call)).into_iter();
-    Reply::Table(suggestions.map(|each| vec![Some(each.rule), Some(each.evidence)]).collect())
-}
+export!(
+    #[function(croft_suggest)]
+    fn suggest(tbl: Oid) -> Reply {
+        let suggestions = inspect::suggest(tbl).into_iter();
+        Reply::Table(suggestions.map(|each| vec![Some(each.rule), Some(each.evidence)]).collect())
+    }
+);

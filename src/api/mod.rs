@@ -1,15 +1,8 @@
-//! The SQL-callable functions: each reads its arguments and calls on the module that does the work.
+//! What the server calls: each entry point takes its arguments to the module that does the work.
 
-pub mod inspect;
-pub mod loads;
-pub mod manage;
-pub mod specs;
-pub mod triggers;
-
-use crate::pg::Oid;
-use crate::pg::call::{Call, Required};
-
-/// The first argument of most functions.
-fn table(call: &Call) -> Oid {
-    call.oid(0).required("tbl")
-}
+mod inspect;
+mod loads;
+mod manage;
+mod specs;
+mod startup;
+mod triggers;

@@ -1,20 +1,20 @@
 //! Applying specs, headers and imports, and exporting a table's checks.
 
 use super::inspect::lint_record;
-use super::table;
 use crate::catalog::table::{open_owned, require_checkable};
 use crate::error::{Error, SqlState, shorten};
 use crate::inspect;
 use crate::manage::apply;
 use crate::manage::apply::Applied;
 use crate::manage::diff::Action;
-use crate::pg::call::{Call, Reply, Required};
+use crate::pg::arguments::Jsonb;
+use crate::pg::call::Reply;
 use crate::pg::error::{OrRaise, attempt_only, rolled_back};
 use crate::pg::query::Analysed;
 use crate::pg::relation::{Lock, Relation};
 use crate::pg::session::search_path;
 use crate::pg::{
-    Oid, names, spi, {self},
+    Oid, export, names, spi, {self},
 };
 use crate::rule::{Request, quote_name};
 use crate::spec::{
@@ -30,15 +30,10 @@ struct Change {
 }
 
 impl Change {
-    fn new(call: &Call, first_flag: usize) -> Self {
-        let relation = open_owned(table(call), Lock::Alter);
+    fn new(table: Oid, prune: bool, as_load: bool) -> Self {
+        let relation = open_owned(table, Lock::Alter);
         require_checkable(&relation);
-        Self {
-            table: relation.id(),
-            shape: shape_of(&relation),
-            prune: call.boolean(first_flag).required("prune"),
-            as_load: call.boolean(first_flag + 1).required("as_load"),
-        }
+        Self { table: relation.id(), shape: shape_of(&relation), prune, as_load }
     }
 
     fn apply(&self, requests: &[Request]) -> Vec<Applied> {
@@ -82,22 +77,25 @@ fn report(applied: Vec<Applied>, skipped: Vec<Skipped>) -> Reply {
     Reply::Table(applied.chain(skipped).collect())
 }
 
-pub fn apply(call: &Call) -> Reply {
-    let change = Change::new(call, 2);
-    let Spec { mut requests, loads } =
-        Spec::read(&call.text(1).required("spec"), &change.shape).or_raise();
-    requests.iter().for_each(|request| require_role(request, &change.shape));
-    if change.as_load || loads.is_empty() {
-        return report(change.apply(&requests), Vec::new());
+export!(
+    #[function(croft_apply)]
+    fn apply(tbl: Oid, spec: Jsonb, prune: bool, as_load: bool) -> Reply {
+        let change = Change::new(tbl, prune, as_load);
+        let Spec { mut requests, loads } = Spec::read(&spec.0, &change.shape).or_raise();
+        requests.iter().for_each(|request| require_role(request, &change.shape));
+        if change.as_load || loads.is_empty() {
+            return report(change.apply(&requests), Vec::new());
+        }
+        // Only some checks ask for `as_load`. They are first added as not valid, which keeps the
+        // spec's order, and then applied again as a load.
+        let loading = |place: &usize| Request { key: false, ..requests[*place].clone() };
+        let loading: Vec<Request> = loads.iter().map(loading).collect();
+        loads.iter().for_each(|place| requests[*place].not_valid = true);
+        let applied = change.apply(&requests);
+        apply::apply(change.table, &loading, false, true);
+        report(applied, Vec::new())
     }
-    // Checks that say `as_load` themselves take their place unjudged, and then judge by themselves.
-    let loading = |place: &usize| Request { key: false, ..requests[*place].clone() };
-    let loading: Vec<Request> = loads.iter().map(loading).collect();
-    loads.iter().for_each(|place| requests[*place].not_valid = true);
-    let applied = change.apply(&requests);
-    apply::apply(change.table, &loading, false, true);
-    report(applied, Vec::new())
-}
+);
 
 fn require_role(request: &Request, shape: &Shape) {
     if let Some(role) = &request.options.for_role
@@ -109,41 +107,49 @@ fn require_role(request: &Request, shape: &Shape) {
     }
 }
 
-pub fn apply_header(call: &Call) -> Reply {
-    let change = Change::new(call, 2);
-    let requests = header::requests(&call.text(1).required("sql"), &change.shape).or_raise();
-    report(change.apply(&requests), Vec::new())
-}
-
-pub fn import(call: &Call) -> Reply {
-    let change = Change::new(call, 3);
-    let shape = &change.shape;
-    let format = shape.at("format", call.text(2).required("format").parse()).or_raise();
-    let mut schemas = vec![shape.schema.clone()];
-    schemas.extend(search_path());
-    let find_table = |schema: Option<&str>, name: &str| {
-        let has_it = |schema: &&str| names::find_relation(schema, name).is_some();
-        let schema = match schema {
-            Some(schema) => Some(schema).filter(has_it),
-            None => schemas.iter().map(String::as_str).find(has_it),
-        };
-        Some(format!("{}.{}", quote_name(schema?), quote_name(name)))
-    };
-    let document = call.text(1).required("document");
-    let target = Target { shape, find_table: &find_table, allow_cancel: pg::check_for_interrupts };
-    let mut import = Import::read(&document, format, target).or_raise();
-    skip_invalid(&mut import, &change);
-    let applied = change.apply(&import.requests);
-    if !import.skipped.is_empty() {
-        // A post-hook discards the result, and must not hide this.
-        let what: Vec<&str> = import.skipped.iter().map(|each| each.what.as_str()).collect();
-        let message = format!("import on {} skipped: {}", shape.name, shorten(&what.join("; ")));
-        Error::new(SqlState::SUCCESS, message).notice();
+export!(
+    #[function(croft_apply_header)]
+    fn apply_header(tbl: Oid, sql: String, prune: bool, as_load: bool) -> Reply {
+        let change = Change::new(tbl, prune, as_load);
+        let requests = header::requests(&sql, &change.shape).or_raise();
+        report(change.apply(&requests), Vec::new())
     }
-    report(applied, import.skipped)
-}
+);
 
-/// These documents hold SQL that was never meant as a rule: another dialect, or a filter on the time.
+export!(
+    #[function(croft_import)]
+    fn import(tbl: Oid, document: String, format: String, prune: bool, as_load: bool) -> Reply {
+        let change = Change::new(tbl, prune, as_load);
+        let shape = &change.shape;
+        let format = shape.at("format", format.parse()).or_raise();
+        let mut schemas = vec![shape.schema.clone()];
+        schemas.extend(search_path());
+        let find_table = |schema: Option<&str>, name: &str| {
+            let has_it = |schema: &&str| names::find_relation(schema, name).is_some();
+            let schema = match schema {
+                Some(schema) => Some(schema).filter(has_it),
+                None => schemas.iter().map(String::as_str).find(has_it),
+            };
+            Some(format!("{}.{}", quote_name(schema?), quote_name(name)))
+        };
+        let target =
+            Target { shape, find_table: &find_table, allow_cancel: pg::check_for_interrupts };
+        let mut import = Import::read(&document, format, target).or_raise();
+        skip_invalid(&mut import, &change);
+        let applied = change.apply(&import.requests);
+        if !import.skipped.is_empty() {
+            // A dbt post-hook discards the result, so what was skipped goes into a notice too.
+            let what: Vec<&str> = import.skipped.iter().map(|each| each.what.as_str()).collect();
+            let message =
+                format!("import on {} skipped: {}", shape.name, shorten(&what.join("; ")));
+            Error::new(SqlState::SUCCESS, message).notice();
+        }
+        report(applied, import.skipped)
+    }
+);
+
+/// Skips rules that are invalid here, where `apply` would refuse them: an imported document may
+/// hold another dialect of SQL, or a filter on the current time.
 fn skip_invalid(import: &mut Import, change: &Change) {
     let verdicts = inspect::lint(&Relation::open(change.table, Lock::Read), &import.requests);
     for (request, verdict) in std::mem::take(&mut import.requests).into_iter().zip(verdicts) {
@@ -160,38 +166,47 @@ fn skip_invalid(import: &mut Import, change: &Change) {
     }
 }
 
-pub fn export(call: &Call) -> Reply {
-    Reply::Value(Spec::write(&inspect::export(table(call))))
-}
+export!(
+    #[function(croft_export)]
+    fn export(tbl: Oid) -> Reply {
+        Reply::Value(Spec::write(&inspect::export(tbl)))
+    }
+);
 
-pub fn spec_schema(_: &Call) -> Reply {
-    Reply::Value(spec::schema())
-}
+export!(
+    #[function(croft_spec_schema)]
+    fn spec_schema() -> Reply {
+        Reply::Value(spec::schema())
+    }
+);
 
-pub fn lint_header(call: &Call) -> Reply {
-    let text = call.text(0).required("sql");
-    let refuse = |mut error: Error| {
-        error.message = format!("CHECK_INVALID: the SQL file: {}", error.message);
-        error
-    };
-    let sql = header::statement(&text).map_err(refuse).or_raise();
-    // This must come first: it is what keeps a second statement from being run below.
-    attempt_only(
-        |code| code == SqlState::INVALID_DEFINITION,
-        || drop(Analysed::new(sql, Default::default(), &[])),
-    )
-    .map_err(refuse)
-    .or_raise();
-    Reply::Table(rolled_back(|| {
-        // Rules are planned as they are vetted, and planning the view would evaluate parts of it.
-        spi::run_as_written(&format!("CREATE TEMPORARY VIEW croft_select AS {sql}"));
-        spi::run_as_written("CREATE TEMPORARY TABLE croft_header (LIKE pg_temp.croft_select)");
-        let found = spi::run_as_written(
-            "SELECT 'pg_temp.croft_header'::pg_catalog.regclass::pg_catalog.oid",
-        );
-        lint_lines(sql, &Relation::open(found.records[0].oid(0), Lock::Read))
-    }))
-}
+export!(
+    #[function(croft_lint_header)]
+    fn lint_header(sql: String) -> Reply {
+        let refuse = |mut error: Error| {
+            error.message = format!("CHECK_INVALID: the SQL file: {}", error.message);
+            error
+        };
+        let sql = header::statement(&sql).map_err(refuse).or_raise();
+        // This must come first: it is what keeps a second statement from being run below.
+        attempt_only(
+            |code| code == SqlState::INVALID_DEFINITION,
+            || drop(Analysed::new(sql, Default::default(), &[])),
+        )
+        .map_err(refuse)
+        .or_raise();
+        Reply::Table(rolled_back(|| {
+            // The rules are vetted on an empty table with the view's columns. Vetting plans them, and
+            // planning over the view itself would evaluate parts of the user's SELECT.
+            spi::run_as_written(&format!("CREATE TEMPORARY VIEW croft_select AS {sql}"));
+            spi::run_as_written("CREATE TEMPORARY TABLE croft_header (LIKE pg_temp.croft_select)");
+            let found = spi::run_as_written(
+                "SELECT 'pg_temp.croft_header'::pg_catalog.regclass::pg_catalog.oid",
+            );
+            lint_lines(sql, &Relation::open(found.records[0].oid(0), Lock::Read))
+        }))
+    }
+);
 
 fn lint_lines(sql: &str, columns: &Relation) -> Vec<Vec<Option<String>>> {
     let (shape, mut rows) = (shape_of(columns), Vec::new());

@@ -1,20 +1,32 @@
-//! The trigger functions that have little to do. The enforcing ones are in `capture::statement`.
+//! The trigger and event trigger functions.
 
+use crate::capture::statement;
 use crate::engine::commit;
-use crate::pg::session;
+use crate::manage::ddl;
 use crate::pg::trigger::TriggerCall;
+use crate::pg::{export, session};
+
+export!(trigger croft_check_definition => check_definition);
+export!(trigger croft_enforce_checks => statement::on_statement);
+export!(trigger croft_screen_row => statement::on_row);
+export!(trigger croft_judge_pending => on_commit_queue);
+export!(trigger croft_keep_local => keep_local);
+
+export!(event_trigger croft_before_ddl => ddl::before);
+export!(event_trigger croft_after_ddl => ddl::after);
+export!(event_trigger croft_after_drop => ddl::after_drop);
 
 /// Its trigger exists only to carry a check's definition.
-pub fn check_definition(_: &TriggerCall) -> bool {
+fn check_definition(_: &TriggerCall) -> bool {
     true
 }
 
-pub fn judge_pending(_: &TriggerCall) -> bool {
+fn on_commit_queue(_: &TriggerCall) -> bool {
     commit::on_trigger();
     true
 }
 
 /// Our tables hold OIDs, which mean nothing on a subscriber of a `FOR ALL TABLES` publication.
-pub fn keep_local(_: &TriggerCall) -> bool {
+fn keep_local(_: &TriggerCall) -> bool {
     !session::is_replication_worker()
 }

@@ -17,7 +17,8 @@ use crate::pg::transaction::{
     Subtransaction, {self},
 };
 use crate::pg::trigger::{Event, StatementId, TransitionTables, TriggerCall};
-use crate::pg::{Backend, Oid, invalidation, settings};
+use crate::pg::{Backend, Oid, invalidation};
+use crate::settings;
 
 /// What one AFTER trigger was given.
 pub struct Part {

@@ -55,7 +55,11 @@ impl Compiled {
         let contents = trees.contents();
         let is_plain = trees.roles == [Role::Condition] && !contents.has_subquery;
         let term = |expression: &Expr| Term {
-            sql: if is_plain { expression.cheaper().sql() } else { expression.sql() },
+            sql: if is_plain {
+                expression.comparing_text_by_bytes().counting_bytes_first().sql()
+            } else {
+                expression.sql()
+            },
             type_id: expression.type_id(),
             columns: table.spell_out(&expression.contents().columns),
             column: expression.as_column(),
@@ -133,7 +137,7 @@ impl Compiled {
         links
     }
 
-    pub fn has_computed_ties(&self) -> bool {
+    pub fn has_computed_join_keys(&self) -> bool {
         let mut ties = self.links.iter().flat_map(|link| &link.ties);
         ties.any(|tie| !tie.read.is_column || !tie.judged.is_column)
     }

@@ -5,7 +5,7 @@ use super::compiled::{Compiled, Term};
 use super::delta::{Change, Summary};
 use super::sql::Source;
 use crate::error::Result;
-use crate::pg::query::Sight;
+use crate::pg::query::Snapshot;
 use crate::pg::store::Rows;
 use crate::report::Verdict;
 use crate::rule::{Call, Constant, Options, Properties, Role, Rule};
@@ -43,7 +43,7 @@ pub trait Form: Sync {
 #[derive(Clone, Copy)]
 pub enum Input<'a> {
     /// Every row of the table, with no other writer to mind.
-    Table(Sight),
+    Table(Snapshot),
     Batch(&'a Rows),
     /// What [`Form::concern`] asked for, from one statement or, at commit, from many.
     Changes {
@@ -55,11 +55,11 @@ pub enum Input<'a> {
 
 impl<'a> Input<'a> {
     /// For a form that always reads all of its batch or its table.
-    pub fn whole(self) -> (Source<'a>, Sight) {
+    pub fn whole(self) -> (Source<'a>, Snapshot) {
         match self {
-            Self::Table(sight) => (Source::Table, sight),
-            Self::Batch(rows) => (Source::Batch(rows), Sight::Latest),
-            Self::Changes { .. } => (Source::Table, Sight::Latest),
+            Self::Table(snapshot) => (Source::Table, snapshot),
+            Self::Batch(rows) => (Source::Batch(rows), Snapshot::Latest),
+            Self::Changes { .. } => (Source::Table, Snapshot::Latest),
         }
     }
 

@@ -44,12 +44,12 @@ pub fn passes_filter(compiled: &Compiled, keys: Row) -> bool {
 }
 
 /// Hashes one side of a link's ties.
-pub struct TieHasher {
+pub struct JoinKeyHasher {
     pub program: Program,
     pub hasher: Hasher,
 }
 
-impl TieHasher {
+impl JoinKeyHasher {
     pub fn new(check: &Check, link: &Link, read: bool) -> Self {
         let sides = || {
             link.ties.iter().map(|tie| (if read { &tie.read } else { &tie.judged }, tie.collation))

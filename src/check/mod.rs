@@ -18,7 +18,7 @@ use std::rc::Rc;
 
 use compiled::Compiled;
 use form::Form;
-use keys::{Keys, TieHasher};
+use keys::{JoinKeyHasher, Keys};
 use queries::Plans;
 use resources::Resources;
 use reusable::Reusable;
@@ -51,7 +51,7 @@ pub struct Check {
     indexed_tables: Watch,
     plans: Plans,
     pub keys: Reusable<Keys>,
-    pub hashers: RefCell<BTreeMap<(usize, bool), TieHasher>>,
+    pub hashers: RefCell<BTreeMap<(usize, bool), JoinKeyHasher>>,
 }
 
 impl Check {

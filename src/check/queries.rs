@@ -12,7 +12,7 @@ use crate::catalog::definition::Definition;
 use crate::catalog::table::Table;
 use crate::error::{Error, Result};
 use crate::pg::error::attempt;
-use crate::pg::query::{Analysed, Inputs, Query, Sight};
+use crate::pg::query::{Analysed, Inputs, Query, Snapshot};
 use crate::pg::row::Row;
 use crate::pg::session::{with_fixed_syntax, with_settings};
 use crate::pg::store::Rows;
@@ -74,7 +74,8 @@ impl Check {
             {
                 Error::invalid("it reads a view that calls a volatile function").raise();
             }
-            check.query(Purpose::Once, || query.clone(), &[], Sight::Transaction, &mut |_| false);
+            check
+                .query(Purpose::Once, || query.clone(), &[], Snapshot::Transaction, &mut |_| false);
         })
     }
 
@@ -94,10 +95,10 @@ impl Check {
         purpose: Purpose,
         sql: impl FnOnce() -> String,
         inputs: &[&Rows],
-        sight: Sight,
+        snapshot: Snapshot,
         handle: &mut dyn FnMut(Row) -> bool,
     ) {
-        self.query_with(purpose, sql, inputs.into(), sight, handle);
+        self.query_with(purpose, sql, inputs.into(), snapshot, handle);
     }
 
     /// Gives what [`Query::run`] does.
@@ -106,7 +107,7 @@ impl Check {
         purpose: Purpose,
         sql: impl FnOnce() -> String,
         inputs: Inputs,
-        sight: Sight,
+        snapshot: Snapshot,
         handle: &mut dyn FnMut(Row) -> bool,
     ) -> Option<u64> {
         let magnitude = |all: u64, rows: &&Rows| {
@@ -133,7 +134,7 @@ impl Check {
                 )
             });
             let started = Instant::now();
-            let scanned = query.run(inputs, sight, handle);
+            let scanned = query.run(inputs, snapshot, handle);
             if matches!(purpose, Purpose::Kept(..))
                 && runs < RUNS_PER_PLAN
                 && started.elapsed() < SLOW_RUN
@@ -152,10 +153,10 @@ impl Check {
         purpose: Purpose,
         sql: impl FnOnce() -> String,
         inputs: &[&Rows],
-        sight: Sight,
+        snapshot: Snapshot,
     ) -> Vec<u64> {
         let mut counts = Vec::new();
-        self.query(purpose, sql, inputs, sight, &mut |row| {
+        self.query(purpose, sql, inputs, snapshot, &mut |row| {
             counts.extend((0..row.width()).map(|index| row.count(index)));
             true
         });
@@ -168,10 +169,10 @@ impl Check {
         purpose: Purpose,
         sql: impl FnOnce() -> String,
         inputs: &[&Rows],
-        sight: Sight,
+        snapshot: Snapshot,
     ) -> (u64, Sample) {
         let (mut count, mut sampler) = (0, Sampler::of_rows());
-        self.query(purpose, sql, inputs, sight, &mut |row| {
+        self.query(purpose, sql, inputs, snapshot, &mut |row| {
             count += 1;
             sampler.add(self, row);
             true
@@ -180,10 +181,15 @@ impl Check {
     }
 
     /// Reads only as many failing rows as a sample holds.
-    pub fn sample(&self, sql: impl FnOnce() -> String, inputs: &[&Rows], sight: Sight) -> Sample {
+    pub fn sample(
+        &self,
+        sql: impl FnOnce() -> String,
+        inputs: &[&Rows],
+        snapshot: Snapshot,
+    ) -> Sample {
         let mut sampler = Sampler::of_rows();
         if sampler.has_room() {
-            self.query(Purpose::Once, sql, inputs, sight, &mut |row| {
+            self.query(Purpose::Once, sql, inputs, snapshot, &mut |row| {
                 sampler.add(self, row);
                 sampler.has_room()
             });
@@ -194,6 +200,6 @@ impl Check {
     pub fn table_is_empty(&self) -> bool {
         let query =
             || format!("SELECT count(*) FROM (SELECT FROM {} LIMIT 1) first", self.table.sql);
-        self.counts(Purpose::Once, query, &[], Sight::Latest)[0] == 0
+        self.counts(Purpose::Once, query, &[], Snapshot::Latest)[0] == 0
     }
 }

@@ -9,7 +9,7 @@ use crate::pg::expr::Expr;
 use crate::pg::index::KeyIndex;
 use crate::pg::links::Link;
 use crate::pg::probe::Probe;
-use crate::pg::query::Sight;
+use crate::pg::query::Snapshot;
 use crate::pg::relation::{Kind, Lock, Relation};
 use crate::pg::session;
 use crate::pg::store::Rows;
@@ -33,14 +33,19 @@ pub fn parent_index(link: &Link) -> Option<KeyIndex> {
     KeyIndex::find(&parent, &keys, None)?.tied_by(&link.ties)
 }
 
-pub fn all_have_parents(check: &Check, compiled: &Compiled, rows: &Rows, sight: Sight) -> bool {
+pub fn all_have_parents(
+    check: &Check,
+    compiled: &Compiled,
+    rows: &Rows,
+    snapshot: Snapshot,
+) -> bool {
     let index = check.resources().ok().and_then(|resources| resources.parent.as_ref());
     let Some(index) = index.filter(|_| rows.len() <= MOST_ROWS && compiled.filter.is_none()) else {
         return false;
     };
     // Taking the parent's lock may have brought news of a change to it.
     let Some(mut probe) =
-        Probe::open(index, Lock::Read, Some(sight)).filter(|_| !check.has_stale_indexes())
+        Probe::open(index, Lock::Read, Some(snapshot)).filter(|_| !check.has_stale_indexes())
     else {
         return false;
     };

@@ -10,10 +10,10 @@ use crate::error::{SqlState, cut};
 use crate::pg::error::attempt;
 use crate::pg::row::Row;
 use crate::pg::{
-    Oid, session, settings, {self},
+    Oid, session, {self},
 };
 use crate::report::{Cell, Finding, Sample, VALUE_CHARS, Verdict};
-use crate::rule;
+use crate::{rule, settings};
 
 struct Field {
     index: usize,

@@ -7,8 +7,8 @@ use super::conclusion::Conclusion;
 use super::work::Work;
 use super::{conclusion, evaluate, locks};
 use crate::check::form::Input;
-use crate::pg::settings;
 use crate::report::{Scope, Verdict};
+use crate::settings;
 
 pub fn evaluate(mut works: Vec<Work>, conclusion: &mut Conclusion) {
     works.retain(|work| {

@@ -9,7 +9,6 @@ use crate::error::Error;
 use crate::failures::{
     Severity, {self},
 };
-use crate::pg::settings::{ERROR_FORMAT, ErrorFormat, MESSAGE_LEVEL, MessageLevel};
 use crate::pg::{
     Oid, {self},
 };
@@ -17,6 +16,7 @@ use crate::report::{
     Finding, Format, Label, Occasion, Scope, Verdict, {self},
 };
 use crate::rule::{OnFailure, Options};
+use crate::settings::{ERROR_FORMAT, ErrorFormat, MESSAGE_LEVEL, MessageLevel};
 
 pub fn is_previewing() -> bool {
     txn::with(|txn| txn.preview.is_some())

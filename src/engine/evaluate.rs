@@ -5,7 +5,7 @@ use crate::check::Check;
 use crate::check::compiled::Compiled;
 use crate::check::form::Input;
 use crate::pg::error::{attempt, catch};
-use crate::pg::query::Sight;
+use crate::pg::query::Snapshot;
 use crate::pg::session;
 use crate::report::{Scope, Verdict};
 
@@ -28,8 +28,8 @@ pub fn verdict(check: &Check, input: Input, recover: bool) -> Verdict {
 fn with_fallback(check: &Check, compiled: &Compiled, input: Input) -> Verdict {
     let evaluate = |input| check.form.evaluate(check, compiled, input);
     match input {
-        Input::Changes { .. } if compiled.has_computed_ties() => {
-            attempt(|| evaluate(input)).unwrap_or_else(|_| evaluate(Input::Table(Sight::Latest)))
+        Input::Changes { .. } if compiled.has_computed_join_keys() => {
+            attempt(|| evaluate(input)).unwrap_or_else(|_| evaluate(Input::Table(Snapshot::Latest)))
         }
         _ => evaluate(input),
     }

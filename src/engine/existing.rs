@@ -13,13 +13,14 @@ use crate::catalog::table::Table;
 use crate::check::delta::Delta;
 use crate::check::queries::Purpose;
 use crate::check::{Check, sql};
+use crate::pg::Oid;
 use crate::pg::binder::ROW;
 use crate::pg::layout::Adapter;
-use crate::pg::query::Sight;
+use crate::pg::query::Snapshot;
 use crate::pg::relation::Relation;
-use crate::pg::{Oid, settings};
 use crate::report::{Occasion, Verdict};
 use crate::rule::{OnFailure, Subject};
+use crate::settings;
 
 fn deliver(task: Task, mut conclusion: Conclusion) {
     pipeline::run(&[task], &mut conclusion);
@@ -111,7 +112,7 @@ fn screen_table(checks: &[Rc<Check>], conclusion: &mut Conclusion) {
             table.sql
         )
     };
-    check.query(Purpose::Once, query, &[], Sight::Latest, &mut |row| {
+    check.query(Purpose::Once, query, &[], Snapshot::Latest, &mut |row| {
         screen.examine(own_columns.adapt(row, false), || {
             row.text(row.width() - 1).unwrap_or_default()
         });

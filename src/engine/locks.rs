@@ -17,7 +17,7 @@ use super::txn;
 use super::work::Work;
 use crate::check::compiled::Compiled;
 use crate::check::delta::Change;
-use crate::check::keys::{Keys, TieHasher, passes_filter};
+use crate::check::keys::{JoinKeyHasher, Keys, passes_filter};
 use crate::check::{Check, keys};
 use crate::pg::error::attempt;
 use crate::pg::keys::Hasher;
@@ -46,7 +46,7 @@ pub fn acquire(works: &mut [Work]) {
         }
         // A key that cannot be computed is no reason to refuse the write: the rule may never
         // evaluate it for that row.
-        let simple = !compiled.has_computed_ties()
+        let simple = !compiled.has_computed_join_keys()
             && compiled.keys().iter().all(|key| key.column.is_some())
             && compiled.filter.is_none();
         if simple {
@@ -128,7 +128,7 @@ impl Wanted {
             Some(link) => check.as_owner(|| {
                 let kept = check.hashers.borrow_mut().remove(&(link, read));
                 let mut ties =
-                    kept.unwrap_or_else(|| TieHasher::new(check, &compiled.links[link], read));
+                    kept.unwrap_or_else(|| JoinKeyHasher::new(check, &compiled.links[link], read));
                 // NULL equals nothing, so it ties nothing.
                 let has_no_null =
                     |values: Row| (0..values.width()).all(|index| !values.is_null(index));

@@ -15,6 +15,5 @@ pub mod replaying;
 mod row_rules;
 mod scan;
 pub mod screen;
-mod seen;
 pub mod txn;
 mod work;

@@ -16,9 +16,10 @@ use super::{across, commit, evaluate, plan, quarantine, scan, work};
 use crate::check::Check;
 use crate::check::delta::Delta;
 use crate::check::form::{Concern, Input};
-use crate::pg::{Oid, settings};
+use crate::pg::Oid;
 use crate::report::{Occasion, Scope, Verdict};
 use crate::rule::{OnFailure, Quarantine};
+use crate::settings;
 
 pub enum Task {
     /// What a statement did to a table.
@@ -85,7 +86,7 @@ impl Task {
 
     fn batch_verdict(&self, check: &Check, occasion: Occasion) -> Option<Verdict> {
         let Self::Write { delta, replays, .. } = self else {
-            let input = Input::Table(scan::sight(occasion));
+            let input = Input::Table(scan::snapshot(occasion));
             return match occasion {
                 Occasion::Audit => Some(evaluate::verdict(check, input, true)),
                 _ => evaluate::batch_verdict(check, input),
@@ -116,7 +117,7 @@ impl Task {
             if has_rivals {
                 works.push(Work::whole(check));
             } else {
-                let input = Input::Table(scan::sight(conclusion.occasion));
+                let input = Input::Table(scan::snapshot(conclusion.occasion));
                 conclusion.add(check, evaluate::verdict(check, input, true));
             }
         }

@@ -12,7 +12,7 @@ use crate::pg::error::{OrRaise, attempt};
 use crate::pg::names::{
     literal, quote, {self},
 };
-use crate::pg::query::{Analysed, Sight, input_name};
+use crate::pg::query::{Analysed, Snapshot, input_name};
 use crate::pg::relation::{
     Lock, Relation, {self},
 };
@@ -175,7 +175,7 @@ pub fn require_policies(named: Oid, rows: &Rows) {
     let mut forbidden = false;
     // Names are read as they were printed; the policy's functions run under the writer's own path.
     let query = session::with_path(&[], || Analysed::new(&sql, [rows][..].into(), &[])).plan(false);
-    query.run([rows][..].into(), Sight::Transaction, &mut |_| {
+    query.run([rows][..].into(), Snapshot::Transaction, &mut |_| {
         std::mem::replace(&mut forbidden, true)
     });
     if forbidden {

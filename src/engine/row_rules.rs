@@ -135,7 +135,7 @@ impl RowRules {
             while program.find_false(&mut cursor, &mut nulls) {
                 failures.resize_with(self.checks.len(), || (0, Sampler::of_rows()));
                 for (index, (count, sampler)) in failures.iter_mut().enumerate() {
-                    if program.results().boolean(index) == Some(false) {
+                    if program.was_false(index) {
                         *count += 1;
                         sampler.add(&self.checks[index], cursor.row());
                     }

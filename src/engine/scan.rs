@@ -13,21 +13,22 @@ use crate::check::sample::Sampler;
 use crate::check::{Check, sql};
 use crate::pg::binder::ROW;
 use crate::pg::error::{OrRaise, attempt};
-use crate::pg::query::{Analysed, Sight};
+use crate::pg::query::{Analysed, Snapshot};
 use crate::pg::session::with_path;
-use crate::pg::settings::SAMPLE_ROWS;
 use crate::pg::store::Rows;
 use crate::report::{Finding, Occasion, Scope, Verdict};
+use crate::settings::SAMPLE_ROWS;
 
 /// An audit reads the transaction's snapshot, as a query of the caller's would.
-pub fn sight(occasion: Occasion) -> Sight {
-    if occasion == Occasion::Audit { Sight::Transaction } else { Sight::Latest }
+pub fn snapshot(occasion: Occasion) -> Snapshot {
+    if occasion == Occasion::Audit { Snapshot::Transaction } else { Snapshot::Latest }
 }
 
 /// If one of the rules raises, each gets a query of its own, so that the others still have a verdict.
 pub fn evaluate(rules: &RowRules, conclusion: &mut Conclusion) {
     let occasion = conclusion.occasion;
-    let singly = |check: &Rc<Check>| evaluate::verdict(check, Input::Table(sight(occasion)), true);
+    let singly =
+        |check: &Rc<Check>| evaluate::verdict(check, Input::Table(snapshot(occasion)), true);
     let verdicts = attempt(|| in_one_pass(rules, occasion))
         .unwrap_or_else(|_| rules.checks.iter().map(singly).collect());
     rules.checks.iter().zip(verdicts).for_each(|(check, verdict)| conclusion.add(check, verdict));
@@ -57,7 +58,7 @@ fn in_one_pass(rules: &RowRules, occasion: Occasion) -> Vec<Verdict> {
         purpose,
         || format!("{} {from} WHERE {wanted}", sql::select_rows(first)),
         Default::default(),
-        sight(occasion),
+        snapshot(occasion),
         &mut |row| {
             let mut is_example = false;
             for (index, result) in program.test(row).enumerate() {
@@ -88,7 +89,7 @@ fn in_one_pass(rules: &RowRules, occasion: Occasion) -> Vec<Verdict> {
             purpose,
             || format!("SELECT {} {from}", columns.join(", ")),
             &[],
-            sight(occasion),
+            snapshot(occasion),
         );
     }
     let mut samplers: Vec<Sampler> = checks.iter().map(|_| Sampler::of_rows()).collect();
@@ -114,7 +115,7 @@ pub fn copy_of(table: &Table, source: &Table) -> Rows {
         with_path(&[], || {
             Analysed::new(&sql, Default::default(), &[]).plan(false).run(
                 Default::default(),
-                Sight::Latest,
+                Snapshot::Latest,
                 &mut |row| {
                     rows.push(row);
                     true

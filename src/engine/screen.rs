@@ -6,7 +6,6 @@ use super::conclusion::reject_at_once;
 use super::evaluate::is_aimed_at_writer;
 use super::plan::Screening;
 use super::row_rules::Answer;
-use super::seen::Seen;
 use crate::catalog::table::Table;
 use crate::check::compiled::Compiled;
 use crate::check::keys::{Keys, passes_filter};
@@ -15,7 +14,8 @@ use crate::check::sample::Sampler;
 use crate::check::{Check, sql};
 use crate::pg::binder::ROW;
 use crate::pg::error::{attempt, catch};
-use crate::pg::query::{Sight, input_name};
+use crate::pg::key_set::{KeySet, NewKey};
+use crate::pg::query::{Snapshot, input_name};
 use crate::pg::row::Row;
 use crate::pg::spi::Parameter;
 use crate::pg::store::Rows;
@@ -40,7 +40,7 @@ struct Tally {
 struct Distinct {
     tally: usize,
     keys: Keys,
-    seen: Seen,
+    seen: KeySet,
 }
 
 /// One statement's screening of one table.
@@ -139,8 +139,8 @@ impl Screen {
                 }
             }
         }
-        for (place, (hash, key)) in claims.into_iter().filter(|_| self.failed.is_empty()) {
-            self.distincts[place].seen.insert(hash, &key);
+        for (place, key) in claims.into_iter().filter(|_| self.failed.is_empty()) {
+            self.distincts[place].seen.insert(key);
         }
     }
 
@@ -198,7 +198,7 @@ fn ask(check: &Check, row: Row) -> Option<Answer> {
     let mut answer = None;
     let outcome = attempt(|| {
         let query = || format!("SELECT {} FROM {} {}", sql::row_test(compiled), input_name(0), ROW);
-        check.query(ONE_ROW.variant(0), query, &[&one], Sight::Latest, &mut |result| {
+        check.query(ONE_ROW.variant(0), query, &[&one], Snapshot::Latest, &mut |result| {
             answer = match result.boolean(0) {
                 Some(false) => Some(Answer::Fails),
                 None if compiled.filter.is_some() => Some(Answer::FilteredOut),
@@ -219,26 +219,27 @@ fn ask(check: &Check, row: Row) -> Option<Answer> {
 
 impl Distinct {
     fn new(check: &Check, compiled: &Compiled, tally: usize) -> Self {
-        Self { tally, keys: check.as_owner(|| Keys::new(check, compiled)), seen: Seen::new() }
+        let keys = check.as_owner(|| Keys::new(check, compiled));
+        Self { tally, seen: KeySet::new(&keys.hasher, &keys.codec), keys }
     }
 
-    /// The hash and the bytes of a key that has not been seen.
-    fn look_up(&mut self, check: &Check, row: Row) -> Result<(u32, Vec<u8>), Answer> {
+    /// The row's key, if it has not been seen.
+    fn look_up(&mut self, check: &Check, row: Row) -> Result<NewKey, Answer> {
         let compiled = check.compiled().map_err(|_| Answer::Fails)?;
-        let compute = || check.as_owner(|| passes_filter(compiled, self.keys.program.run(row)));
-        match if compiled.is_pure { catch(compute) } else { attempt(compute) } {
-            Ok(true) => {}
-            Ok(false) => return Err(Answer::FilteredOut),
+        let outcome = if compiled.is_pure {
+            catch(|| check.as_owner(|| self.keys.program.run(row)))
+        } else {
+            attempt(|| check.as_owner(|| self.keys.program.run(row)))
+        };
+        match outcome {
+            Ok(keys) if passes_filter(compiled, keys) => {
+                self.seen.if_new(keys).ok_or(Answer::Fails)
+            }
+            Ok(_) => Err(Answer::FilteredOut),
             Err(_) => {
                 self.keys = check.as_owner(|| Keys::new(check, compiled));
-                return Err(Answer::Fails);
+                Err(Answer::Fails)
             }
-        }
-        let keys = self.keys.program.results();
-        let hash = self.keys.hasher.hash(keys);
-        match self.seen.contains(hash, |earlier| self.keys.codec.equals(keys, earlier)) {
-            true => Err(Answer::Fails),
-            false => Ok((hash, self.keys.codec.encode(keys))),
         }
     }
 }

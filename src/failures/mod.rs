@@ -10,11 +10,14 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use spool::Spool;
 
 use crate::error::shorten;
-use crate::pg::{self, session, settings};
+use crate::pg::{self, session};
 use crate::report::Verdict;
-use spool::Spool;
+use crate::settings;
+
+pg::export!(worker WORKER: croft_failure_worker => worker::run);
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -82,6 +85,6 @@ pub fn record<'a>(verdicts: impl IntoIterator<Item = &'a Verdict>, severity: Sev
     let spool = Spool::of(session::database().to_u32());
     let must_start = || spool.claim_start(session::started()).unwrap_or(false);
     if !lines.is_empty() && spool.append(&lines).is_ok() && must_start() {
-        pg::worker::start();
+        pg::worker::start("croft_checks failure log", WORKER);
     }
 }

@@ -70,13 +70,13 @@ impl Form for NullRate {
         if max.allows(nulls, rows) {
             return verdict(0);
         }
-        let (source, sight) = input.whole();
+        let (source, snapshot) = input.whole();
         let null_rows = || {
             let from =
                 sql::from(compiled, &source.name(check), Some(&counts_as_null(&compiled.terms[0])));
             format!("{} {from}", sql::select_rows(check))
         };
-        verdict(nulls).with_sample(check.sample(null_rows, &source.inputs(), sight))
+        verdict(nulls).with_sample(check.sample(null_rows, &source.inputs(), snapshot))
     }
 
     fn failing_rows_sql(&self, _: &Check, _: &Compiled) -> Option<String> {

@@ -11,8 +11,8 @@ use crate::check::sample::Sampler;
 use crate::check::{Check, keys, sql};
 use crate::error::{Result, SqlState};
 use crate::pg::error::attempt;
-use crate::pg::keys::Codec;
-use crate::pg::query::{Inputs, Sight};
+use crate::pg::keys::{Codec, EncodedKey};
+use crate::pg::query::{Inputs, Snapshot};
 use crate::pg::relation::{Lock, Relation};
 use crate::pg::row::Row;
 use crate::pg::store::Rows;
@@ -116,11 +116,11 @@ impl<'a> Tally<'a> {
         purpose: Purpose,
         narrowing: impl FnOnce() -> Option<String>,
         inputs: Inputs,
-        sight: Sight,
+        snapshot: Snapshot,
     ) {
         let (check, compiled) = (self.check, self.compiled);
         let query = || groups_sql(compiled, &check.table.sql, narrowing().as_deref());
-        check.query_with(purpose, query, inputs, sight, &mut |group| {
+        check.query_with(purpose, query, inputs, snapshot, &mut |group| {
             self.checked += 1;
             if group.boolean(compiled.keys().len()) == Some(false) {
                 self.failing += 1;
@@ -136,9 +136,9 @@ impl<'a> Tally<'a> {
     }
 }
 
-fn all_groups(check: &Check, compiled: &Compiled, sight: Sight) -> Verdict {
+fn all_groups(check: &Check, compiled: &Compiled, snapshot: Snapshot) -> Verdict {
     let mut tally = Tally::new(check, compiled);
-    tally.add(Purpose::Once, || None, Inputs::default(), sight);
+    tally.add(Purpose::Once, || None, Inputs::default(), snapshot);
     tally.verdict()
 }
 
@@ -157,7 +157,7 @@ fn touched_groups(
     let is_shielded =
         compiled.filter.is_some() && compiled.keys().iter().any(|key| key.column.is_none());
     if touched.len() <= FEW_ROWS && !is_shielded {
-        let mut earlier: Vec<Vec<u8>> = Vec::new();
+        let mut earlier: Vec<EncodedKey> = Vec::new();
         for_each_key(check, compiled, &touched, |keys, nulls, codec| {
             if earlier.iter().all(|earlier| !codec.equals(keys, earlier)) {
                 earlier.push(codec.encode(keys));
@@ -165,7 +165,7 @@ fn touched_groups(
                     || Some(sql::has_keys(compiled, nulls)),
                     Inputs { rows: &[], parameters: Some(keys) },
                 );
-                tally.add(ONE_GROUP.variant(nulls.into()), narrowing, inputs, Sight::Latest);
+                tally.add(ONE_GROUP.variant(nulls.into()), narrowing, inputs, Snapshot::Latest);
             }
         });
         return tally.verdict();
@@ -182,7 +182,7 @@ fn touched_groups(
             MANY_GROUPS.variant(nulls.into()),
             narrowing,
             [&touched][..].into(),
-            Sight::Latest,
+            Snapshot::Latest,
         );
     }
     tally.verdict()
@@ -198,7 +198,7 @@ fn all_groups_pass(check: &Check, compiled: &Compiled, touched: &Rows) -> Option
     if !expected || touched.len() < MANY_ROWS || check.table.partitioned || !is_most() {
         return None;
     }
-    attempt(|| all_groups(check, compiled, Sight::Latest)).ok().filter(Verdict::ok)
+    attempt(|| all_groups(check, compiled, Snapshot::Latest)).ok().filter(Verdict::ok)
 }
 
 /// At least one row of each group that the changes bear on.
@@ -223,7 +223,7 @@ fn touched_rows(check: &Check, compiled: &Compiled, changes: &[Change]) -> Rows 
                     AFFECTED_ROWS.variant(*link as u64),
                     query,
                     &[rows],
-                    Sight::Latest,
+                    Snapshot::Latest,
                     &mut |row| {
                         touched.push_columns(row, &columns);
                         true

@@ -16,7 +16,7 @@ use crate::error::{Result, SqlState};
 use crate::pg::error::OrRaise;
 use crate::pg::probe::{Census, Probe};
 use crate::pg::program::Program;
-use crate::pg::query::Sight;
+use crate::pg::query::Snapshot;
 use crate::pg::relation::Lock;
 use crate::pg::row::Row;
 use crate::pg::store::Rows;
@@ -191,7 +191,7 @@ fn probe_all_keys(check: &Check, compiled: &Compiled) -> Verdict {
     let (rows, columns) = (Rows::new(&check.table.layout), compiled.key_columns.clone());
     let query =
         || format!("{} {}", sql::select_rows(check), sql::from(compiled, &check.table.sql, None));
-    check.query(Purpose::Once, query, &[], Sight::Latest, &mut |row| {
+    check.query(Purpose::Once, query, &[], Snapshot::Latest, &mut |row| {
         rows.push_columns(row, &columns);
         true
     });

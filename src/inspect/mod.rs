@@ -20,7 +20,7 @@ use crate::error::{Error, Result, SqlState};
 use crate::forms;
 use crate::manage::{bind, lifecycle};
 use crate::pg::error::{OrRaise, rolled_back};
-use crate::pg::query::Sight;
+use crate::pg::query::Snapshot;
 use crate::pg::relation::{
     Lock, Relation, {self},
 };
@@ -137,7 +137,7 @@ pub fn failing_rows(table: Oid, name: &str, give: impl Fn(Row)) {
             Error::unsupported(message).hint("Use croft.audit or croft.try_check.").raise()
         })
     };
-    check.query(Purpose::Once, sql, &[], Sight::Transaction, &mut |row| {
+    check.query(Purpose::Once, sql, &[], Snapshot::Transaction, &mut |row| {
         give(row);
         true
     });

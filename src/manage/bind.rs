@@ -108,10 +108,6 @@ pub fn bind(
 /// Whatever the server found wrong with the text is an invalid rule, apart from limits and
 /// privileges.
 fn as_refusal(mut error: Error) -> Error {
-    // The grammar reports its own depth limit as a syntax error.
-    if error.code == SqlState::SYNTAX && error.message.contains("memory exhausted at") {
-        return Error::new(SqlState::TOO_DEEP, "it is nested too deeply");
-    }
     if !error.code.in_class("54") && error.code != SqlState::NO_PRIVILEGE {
         error.code = SqlState::INVALID_DEFINITION;
     }

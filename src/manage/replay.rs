@@ -34,7 +34,7 @@ pub fn replay(table: Oid, filter: Option<&str>) -> (u64, u64) {
             let Err(error) = replay.insert(&ids, false).map(|done| written = done) else {
                 break;
             };
-            if error.message.starts_with("CHECK_") || !replay.set_aside_violations(&mut ids) {
+            if error.is_ours || !replay.set_aside_violations(&mut ids) {
                 error.raise();
             }
         } else {

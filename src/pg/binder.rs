@@ -1,17 +1,18 @@
 //! PostgreSQL's own parser, applied to one expression over one relation.
 
-use std::ffi::c_int;
+use std::ffi::{CStr, CString, c_int};
 use std::ptr;
 use std::rc::Rc;
 
 use pgrx::pg_sys::{self as sys, Node, NodeTag, Oid, ParseExprKind};
 
+use super::error::catch;
 use super::expr::Expr;
 use super::memory::Arena;
 use super::nodes::{cast, items};
 use super::relation::{Lock, Relation};
 use super::text::allocated;
-use crate::error::Error;
+use crate::error::{Error, SqlState};
 
 /// What bound SQL calls the row being judged, so that it reads the same over the table, a
 /// partition or a batch, whatever their names.
@@ -60,7 +61,7 @@ impl Binder {
                 .map_or(ptr::null_mut(), |alias| sys::makeAlias(allocated(alias), ptr::null_mut()));
             let item = sys::addRangeTableEntryForRelation(
                 state,
-                relation.0,
+                relation.raw(),
                 Lock::Read as c_int,
                 alias,
                 false,
@@ -81,12 +82,43 @@ impl Binder {
     }
 }
 
+/// The raw trees of an expression or a SELECT. Raises 54001 if it overflows the grammar's stack.
+///
+/// The grammar reports that as a syntax error, and only the message, which is translated, differs.
+/// But an overflow comes sooner when the text starts deeper in parentheses, and a true syntax
+/// error does not.
+pub(super) fn parse(source: &CStr, mode: sys::RawParseMode::Type) -> *mut sys::List {
+    /// The stack has 10,000 places, and no character fills ten.
+    const TOO_SHORT_TO_OVERFLOW: usize = 1000;
+    // SAFETY: takes a C string. The parser only computes, so its errors may be caught.
+    let raw_trees = |source: &CStr| unsafe { sys::raw_parser(source.as_ptr(), mode) };
+    let error_position = |parentheses: u32| {
+        let nested = [&b"(".repeat(parentheses as usize), source.to_bytes()].concat();
+        let nested = CString::new(nested).expect("a C string has no NUL");
+        let error = catch(|| raw_trees(&nested)).err();
+        error.map_or(u32::MAX, |error| error.position.saturating_sub(parentheses))
+    };
+    if source.count_bytes() > TOO_SHORT_TO_OVERFLOW {
+        match catch(|| raw_trees(source)) {
+            Ok(trees) => return trees,
+            Err(error)
+                if error.code == SqlState::SYNTAX && error_position(64) < error_position(1) =>
+            {
+                Error::new(SqlState::TOO_DEEP, "it is nested too deeply").raise()
+            }
+            // Parsing again raises it with all of its fields.
+            Err(_) => {}
+        }
+    }
+    raw_trees(source)
+}
+
 /// The source text's raw tree, if it is one expression and nothing more.
 unsafe fn parse_one(state: *mut sys::ParseState) -> *mut Node {
     // SAFETY: in this mode the parser gives one SelectStmt, whose targets are ResTargets.
     unsafe {
         let parsed =
-            sys::raw_parser((*state).p_sourcetext, sys::RawParseMode::RAW_PARSE_PLPGSQL_EXPR);
+            parse(CStr::from_ptr((*state).p_sourcetext), sys::RawParseMode::RAW_PARSE_PLPGSQL_EXPR);
         let select = cast::<sys::SelectStmt>(
             (*items::<sys::RawStmt>(parsed)[0]).stmt,
             NodeTag::T_SelectStmt,

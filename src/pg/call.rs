@@ -5,7 +5,9 @@ use std::ptr;
 
 use pgrx::pg_sys::{self as sys, Datum, Oid};
 
-use super::row::{Row, print};
+use super::names::found;
+use super::row::Row;
+use super::row_type::RowType;
 use super::text::to_server;
 use crate::error::{Error, SqlState};
 
@@ -16,71 +18,32 @@ pub enum Reply {
     Void,
     Null,
     Value(String),
+    /// Columns past the declared ones are left out, so a release can add some at the end and still
+    /// run under the older declaration.
     Table(Vec<Vec<Option<String>>>),
 }
 
 impl Call {
-    pub fn type_of(&self, index: usize) -> Oid {
-        // SAFETY: the call is live; this gives 0 if there is no such argument.
-        unsafe { sys::get_fn_expr_argtype((*self.0).flinfo, index as i32) }
-    }
-
-    fn datum(&self, index: usize) -> Option<Datum> {
-        // SAFETY: the call is live and has `nargs` arguments.
+    /// An argument's type and value; `None` if the call has no such argument.
+    pub(super) fn argument(&self, index: usize) -> Option<(Oid, Option<Datum>)> {
+        // SAFETY: the call is live and has `nargs` arguments, as its function's signature has.
         unsafe {
-            assert!(index < (*self.0).nargs as usize);
+            if index >= (*self.0).nargs as usize {
+                return None;
+            }
+            let function = (*self.0).flinfo;
+            // A call through the fast-path protocol has no expression to take the type from.
+            let type_id =
+                found(sys::get_fn_expr_argtype(function, index as i32)).unwrap_or_else(|| {
+                    let (mut declared, mut count) = (ptr::null_mut(), 0);
+                    sys::get_func_signature((*function).fn_oid, &mut declared, &mut count);
+                    assert!(index < count as usize);
+                    *declared.add(index)
+                });
             let argument =
                 (&raw const (*self.0).args).cast::<sys::NullableDatum>().add(index).read();
-            (!argument.isnull).then_some(argument.value)
+            Some((type_id, (!argument.isnull).then_some(argument.value)))
         }
-    }
-
-    /// Any argument, as its type prints it.
-    pub fn text(&self, index: usize) -> Option<String> {
-        // SAFETY: the datum has the argument's type.
-        self.datum(index).map(|datum| unsafe { print(datum, self.type_of(index)) })
-    }
-
-    pub fn boolean(&self, index: usize) -> Option<bool> {
-        self.datum(index).map(|datum| datum.value() & 1 == 1)
-    }
-
-    pub fn integer(&self, index: usize) -> Option<i64> {
-        self.datum(index).map(|datum| datum.value() as i64)
-    }
-
-    /// An `oid`, `regclass` or `regrole`.
-    pub fn oid(&self, index: usize) -> Option<Oid> {
-        self.datum(index).map(|datum| Oid::from_u32(datum.value() as u32))
-    }
-
-    pub fn text_array(&self, index: usize) -> Option<Vec<Option<String>>> {
-        assert_eq!(self.type_of(index), sys::TEXTARRAYOID);
-        let datum = self.datum(index)?;
-        let (mut values, mut nulls, mut count) = (ptr::null_mut(), ptr::null_mut(), 0);
-        // SAFETY: the argument is a text[], and the server fills `count` places of both arrays.
-        unsafe {
-            let array = sys::pg_detoast_datum(datum.cast_mut_ptr()).cast();
-            sys::deconstruct_array(
-                array,
-                sys::TEXTOID,
-                -1,
-                false,
-                b'i' as c_char,
-                &mut values,
-                &mut nulls,
-                &mut count,
-            );
-            let item =
-                |index| (!*nulls.add(index)).then(|| print(*values.add(index), sys::TEXTOID));
-            Some((0..count as usize).map(item).collect())
-        }
-    }
-
-    /// The relation whose row type an argument has.
-    pub fn relation_of(&self, index: usize) -> Option<Oid> {
-        // SAFETY: a catalog lookup that accepts any OID.
-        super::names::found(unsafe { sys::get_typ_typrelid(self.type_of(index)) })
     }
 
     fn result_set(&self) -> &sys::ReturnSetInfo {
@@ -94,21 +57,25 @@ impl Call {
     /// For a function that returns a set of a table's rows: a way to return one.
     pub fn row_sink(&self) -> impl Fn(Row) {
         let result = self.result_set();
+        // SAFETY: the descriptor lives as long as the call.
+        let row_type = unsafe { RowType::of(result.setDesc) };
         move |row| {
+            row_type.require(row);
             // SAFETY: the store copies the row, whose columns are those of the result type.
-            unsafe {
-                assert_eq!(row.width(), (*result.setDesc).natts as usize);
-                sys::tuplestore_puttupleslot(result.setResult, row.slot);
-            }
+            unsafe { sys::tuplestore_puttupleslot(result.setResult, row.slot) }
         }
     }
 
     pub(super) fn answer(&self, reply: Reply) -> Datum {
         // SAFETY: values are made by the input functions of the declared result types, and each
-        // record has one place for each of the result's columns.
+        // record has a place for each of the result's columns.
         unsafe {
             match reply {
-                Reply::Void => {}
+                Reply::Void => {
+                    // The datum below is no value of any other type.
+                    (*self.0).isnull =
+                        sys::get_func_rettype((*(*self.0).flinfo).fn_oid) != sys::VOIDOID
+                }
                 Reply::Null => (*self.0).isnull = true,
                 Reply::Value(text) => {
                     let (mut function, mut parameter) = (Oid::INVALID, Oid::INVALID);
@@ -128,7 +95,7 @@ impl Call {
                     let result = self.result_set();
                     let inputs = sys::TupleDescGetAttInMetadata(result.setDesc);
                     for record in records {
-                        assert_eq!(record.len(), (*result.setDesc).natts as usize);
+                        let record = &record[..(*result.setDesc).natts as usize];
                         let texts: Vec<Option<CString>> =
                             record.iter().map(|text| text.as_deref().map(to_server)).collect();
                         let pointer = |text: &Option<CString>| {

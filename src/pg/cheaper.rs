@@ -1,5 +1,5 @@
-//! Two rewrites that give the same answer for less. In a profile of eight everyday rules, counting
-//! characters and looking up collations took half of the time.
+//! Rewrites of an expression that give the same answer for less work. An index on the original
+//! expression may not serve the rewritten one.
 
 use pgrx::pg_sys::{self as sys, Node, NodeTag, Oid};
 
@@ -11,9 +11,9 @@ const LENGTH: [u32; 3] =
     [sys::F_LENGTH_TEXT, sys::F_CHAR_LENGTH_TEXT, sys::F_CHARACTER_LENGTH_TEXT];
 
 impl Expr {
-    /// For a condition without subqueries, which no index will serve.
-    pub fn cheaper(&self) -> Self {
-        // SAFETY: each replacement is a boolean expression made of analysed parts.
+    /// Has text equality and LIKE use the "C" collation, which saves a lookup for each row.
+    pub fn comparing_text_by_bytes(&self) -> Self {
+        // SAFETY: each cast follows its tag, and `rewrite` shows copies, which may be changed.
         unsafe {
             self.derive(|tree| {
                 rewrite(tree, |node, _| {
@@ -23,9 +23,21 @@ impl Expr {
                         test.args = by_bytes(test.opno, test.inputcollid, test.args);
                     } else if let Some(test) = cast::<sys::OpExpr>(node, NodeTag::T_OpExpr) {
                         test.args = by_bytes(test.opno, test.inputcollid, test.args);
-                        return bytes_first(test).unwrap_or(node);
                     }
                     node
+                })
+            })
+        }
+    }
+
+    /// Has an upper limit on a column's length count characters only when the bytes exceed it.
+    pub fn counting_bytes_first(&self) -> Self {
+        // SAFETY: each replacement is a boolean expression made of analysed parts.
+        unsafe {
+            self.derive(|tree| {
+                rewrite(tree, |node, _| {
+                    let test = cast::<sys::OpExpr>(node, NodeTag::T_OpExpr);
+                    test.and_then(|test| bytes_first(test)).unwrap_or(node)
                 })
             })
         }

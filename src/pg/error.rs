@@ -1,15 +1,21 @@
 //! Raising errors, sending notices, and catching the server's errors.
 
 use std::any::Any;
-use std::ffi::{CString, c_int};
+use std::ffi::{CStr, CString, c_int};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::ptr;
 
-use pgrx::pg_sys::{self as sys, panic::CaughtError};
+use pgrx::pg_sys::panic::CaughtError;
+use pgrx::pg_sys::{self as sys};
 
 use super::memory::{Current, new_context};
+use super::scope::Scope;
 use super::text::{optional, to_server};
 use crate::error::{Error, Origin, Result, SqlState};
+
+/// The source location in our reports, by which a caught error is known to be ours. An error that
+/// we only pass on for the server has line 0.
+const FUNCTION_NAME: &CStr = c"croft_checks";
 
 impl Error {
     pub fn raise(&self) -> ! {
@@ -45,8 +51,8 @@ impl Error {
             elevel: level as c_int,
             sqlerrcode: sixbits.fold(0, |code, sixbit| code << 6 | sixbit),
             filename: c"error.rs".as_ptr(),
-            lineno: line!() as c_int,
-            funcname: c"croft_checks".as_ptr(),
+            lineno: if self.is_ours { line!() as c_int } else { 0 },
+            funcname: FUNCTION_NAME.as_ptr(),
             message,
             detail,
             hint,
@@ -85,13 +91,15 @@ pub fn rolled_back<T>(work: impl FnOnce() -> T) -> T {
     subtransaction(false, |_| false, work).or_raise()
 }
 
-/// Catches without the cost of a subtransaction, so nothing that `work` held is released. Unless
-/// `work` was pure computation, the caller must go on to raise an error.
+/// Catches without the cost of a subtransaction, so the locks, pins and snapshots that `work` held
+/// are not released. Unless `work` was pure computation, the caller must go on to raise an error,
+/// so that the abort releases them.
 pub fn catch<T>(work: impl FnOnce() -> T) -> Result<T> {
     // SAFETY: a plain read on the backend's only thread.
     let context = unsafe { sys::CurrentMemoryContext };
     catch_unwind(AssertUnwindSafe(work)).map_err(|payload| {
-        let _current = Current::switch_to(context);
+        // SAFETY: it was current before `work` began, so it outlives this call.
+        let _current = unsafe { Current::switch_to(context) };
         examine(take_error(payload), |code| !code.is_interruption())
     })
 }
@@ -110,7 +118,7 @@ fn subtransaction<T>(
         sys::BeginInternalSubTransaction(ptr::null());
         sys::CurrentMemoryContext = scratch;
         let outcome = catch_unwind(AssertUnwindSafe(|| {
-            let result = work();
+            let result = Scope::enter(work);
             if keep {
                 sys::ReleaseCurrentSubTransaction();
             }
@@ -163,7 +171,10 @@ fn examine(taken: Taken, wanted: fn(SqlState) -> bool) -> Error {
             detail: optional((*data).detail),
             hint: optional((*data).hint),
             origin: origin.map(Box::new),
-            // Under SPI, as in PL/pgSQL, it is moved to the second field.
+            is_ours: (*data).lineno != 0
+                && !(*data).funcname.is_null()
+                && CStr::from_ptr((*data).funcname) == FUNCTION_NAME,
+            // For a statement run through SPI, the server moves the position to `internalpos`.
             position: (*data).cursorpos.max((*data).internalpos).unsigned_abs(),
         };
         sys::FreeErrorData(data);

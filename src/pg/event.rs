@@ -9,10 +9,10 @@ use pgrx::pg_sys::{
 use super::call::Call;
 use super::names::found;
 use super::nodes::{allocate, cast, copy, items, list_of};
+use super::scope::Scope;
 use super::sys as port;
 use super::text::{allocated, from_server, optional};
 use crate::error::{Error, SqlState};
-use crate::rule::Rename;
 
 pub enum Command {
     /// Makes a table that has a parent.
@@ -28,12 +28,20 @@ pub enum Command {
         changes: Vec<Change>,
     },
     /// With no new name, a move to another schema.
-    Rename(Subject, Option<Rename>),
+    Rename(Subject, Option<NewName>),
     /// Makes a function, an operator or a cast, drops a cast or replaces a view, so that a name
     /// might resolve differently.
     Define(Subject),
     DropIndexConcurrently(Oid),
+    /// With the trigger's table.
+    CommentOnTrigger(Oid),
     Other,
+}
+
+/// What a renaming command calls its subject, before and after.
+pub enum NewName {
+    Name { old: String, new: String },
+    EnumLabel { old: String, new: String },
 }
 
 /// What a command changes. Names are those from before it.
@@ -78,23 +86,26 @@ impl Change {
     }
 }
 
-/// An `ALTER COLUMN ... TYPE`, valid during the event trigger's call.
+/// An `ALTER COLUMN ... TYPE`, which [`retype_likewise`] accepts during the event trigger's call.
 pub struct Retype {
     pub column: String,
     /// It has a USING clause that does more than cast the column.
     pub computes: bool,
     command: *mut sys::AlterTableCmd,
+    call: Scope,
 }
 
-pub struct Ddl(*mut Node);
+/// Only ever lent to an event trigger's function, so it cannot outlive the parse tree.
+pub struct Ddl(*mut Node, Scope);
 
 impl Call {
-    pub fn as_event(&self) -> Ddl {
+    /// The result must not outlive the call.
+    pub(super) unsafe fn as_event(&self) -> Ddl {
         // SAFETY: the call is live, and the cast follows the tag.
         match unsafe {
             cast::<sys::EventTriggerData>((*self.0).context, NodeTag::T_EventTriggerData)
         } {
-            Some(data) => Ddl(data.parsetree),
+            Some(data) => Ddl(data.parsetree, Scope::current()),
             None => Error::new(
                 SqlState::TRIGGER_PROTOCOL,
                 "this function can only be called as an event trigger",
@@ -163,6 +174,14 @@ impl Ddl {
                     let name = (*self.0.cast::<sys::CreateFunctionStmt>()).funcname;
                     Command::Define(Subject::Object(object_name(name.cast())?))
                 }
+                NodeTag::T_CommentStmt
+                    if (*self.0.cast::<sys::CommentStmt>()).objtype == Object::OBJECT_TRIGGER =>
+                {
+                    // The parts of the table's name, and then the trigger's.
+                    let parts = items::<Node>((*self.0.cast::<sys::CommentStmt>()).object.cast());
+                    let table = list_of(parts.split_last()?.1.iter().copied());
+                    Command::CommentOnTrigger(find(sys::makeRangeVarFromNameList(table))?)
+                }
                 NodeTag::T_CreateCastStmt => Command::Define(Subject::Object(String::new())),
                 NodeTag::T_ViewStmt if (*self.0.cast::<sys::ViewStmt>()).replace => {
                     Command::Define(Subject::Shape(find((*self.0.cast::<sys::ViewStmt>()).view)?))
@@ -188,8 +207,9 @@ impl Ddl {
                 }
                 NodeTag::T_AlterTableStmt => {
                     let statement = &*self.0.cast::<sys::AlterTableStmt>();
-                    let changes =
-                        items(statement.cmds).into_iter().filter_map(|command| change(command));
+                    let changes = items(statement.cmds)
+                        .into_iter()
+                        .filter_map(|command| change(command, self.1));
                     let changes: Vec<Change> = changes.collect();
                     changes.first()?;
                     Command::AlterTable { table: find(statement.relation)?, changes }
@@ -214,7 +234,7 @@ impl Ddl {
                     let (old, new) = (optional(statement.oldVal)?, optional(statement.newVal)?);
                     Command::Rename(
                         Subject::Object(old.clone()),
-                        Some(Rename::EnumLabel { old, new }),
+                        Some(NewName::EnumLabel { old, new }),
                     )
                 }
                 _ => return None,
@@ -284,12 +304,12 @@ unsafe fn rename(statement: &sys::RenameStmt) -> Option<Command> {
         };
         Some(Command::Rename(
             subject,
-            Some(Rename::Name { old, new: optional(statement.newname)? }),
+            Some(NewName::Name { old, new: optional(statement.newname)? }),
         ))
     }
 }
 
-unsafe fn change(command: *mut sys::AlterTableCmd) -> Option<Change> {
+unsafe fn change(command: *mut sys::AlterTableCmd, call: Scope) -> Option<Change> {
     // SAFETY: the caller passes a live subcommand, and each cast follows its tag.
     unsafe {
         let partition = cast::<sys::PartitionCmd>((*command).def, NodeTag::T_PartitionCmd);
@@ -302,7 +322,7 @@ unsafe fn change(command: *mut sys::AlterTableCmd) -> Option<Change> {
                 let column = optional((*command).name)?;
                 let computes =
                     !using.is_null() && only_casts(using).is_none_or(|name| name != column);
-                Change::Retype(Retype { column, computes, command })
+                Change::Retype(Retype { column, computes, command, call })
             }
             Alter::AT_AttachPartition => Change::Attach(find(partition?.name)?),
             Alter::AT_DetachPartition | Alter::AT_DetachPartitionFinalize => {
@@ -336,6 +356,7 @@ unsafe fn only_casts(mut node: *mut Node) -> Option<String> {
 
 /// Makes the same type changes, USING clauses included, to another table, as the current user.
 pub fn retype_likewise(schema: &str, table: &str, changes: &[&Retype]) {
+    changes.iter().for_each(|change| change.call.require_open());
     // SAFETY: the subcommands are live during the event trigger's call, and are copied into a
     // statement such as the parser makes.
     unsafe {

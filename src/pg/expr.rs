@@ -9,6 +9,7 @@ use pgrx::pg_sys::{self as sys, Node, NodeTag, Oid};
 use super::binder::Binder;
 use super::nodes::{cast, copy, oids, walk, without_relabel};
 use super::relation::{Lock, Relation};
+use super::row_type::RowType;
 use super::sys as port;
 
 #[derive(Clone)]
@@ -66,7 +67,8 @@ impl Expr {
 
     /// `NOT self`, pushed down so that the planner sees `NOT EXISTS` and makes an anti-join.
     pub fn negated(&self) -> Self {
-        // SAFETY: callers negate conditions only.
+        assert_eq!(super::keys::base_type(self.type_id()), sys::BOOLOID);
+        // SAFETY: the expression is a condition.
         unsafe { self.derive(|node| sys::negate_clause(node)) }
     }
 
@@ -98,8 +100,14 @@ impl Expr {
     /// With virtual generated columns written out, as an index needs them.
     pub fn expanded(&self) -> Self {
         let relation = Relation::open(self.binder.relation, Lock::Read);
-        // SAFETY: the node is an expression over that relation.
-        unsafe { self.derive(|node| port::expand_virtual_columns(node, relation.0)) }
+        // SAFETY: the node is an expression over that relation, whose columns still have its types.
+        unsafe {
+            let columns = RowType::of((*relation.raw()).rd_att);
+            self.derive(|node| {
+                require_column_types(node, &columns);
+                port::expand_virtual_columns(node, relation.raw())
+            })
+        }
     }
 
     /// Simplified as the server does before it runs or indexes an expression.
@@ -149,6 +157,23 @@ impl Expr {
                 examine(node, queries.len(), contents);
                 true
             });
+        });
+    }
+}
+
+/// Panics if the expression reads a column of the row as another type than it has in `row`.
+pub(super) unsafe fn require_column_types(node: *mut Node, row: &RowType) {
+    // SAFETY: the caller passes an analysed expression, and the cast follows the tag.
+    unsafe {
+        walk(node, |node, queries| {
+            if let Some(var) = cast::<sys::Var>(node, NodeTag::T_Var)
+                && var.varlevelsup as usize == queries.len()
+                && var.varattno > 0
+            {
+                let actual = row.type_at(var.varattno as usize - 1);
+                assert_eq!(actual, Some(var.vartype), "a column changed after it was bound");
+            }
+            true
         });
     }
 }

@@ -6,9 +6,11 @@ use pgrx::pg_sys::{self as sys, Node, NodeTag, Oid};
 
 use super::expr::Expr;
 use super::keys::operators;
-use super::links::Tie;
+use super::links::JoinKey;
 use super::nodes::{cast, items, without_relabel};
 use super::relation::{Lock, Relation};
+use super::row::Row;
+use super::row_type::{Verified, can_pass_as};
 use super::sys as port;
 use super::text::allocated;
 
@@ -21,12 +23,14 @@ pub struct KeyIndex {
     /// A native unique index on exactly these keys, which leaves nothing to check.
     pub enforces: bool,
     pub(super) columns: Vec<IndexColumn>,
+    verified: Verified,
 }
 
 pub(super) struct IndexColumn {
     /// Which column of a probing row holds the value.
     pub key: usize,
     family: Oid,
+    indexed_type: Oid,
     /// That value's type, if it is not the index's own.
     pub other_type: Oid,
     pub equality: Oid,
@@ -36,7 +40,8 @@ pub(super) struct IndexColumn {
 /// An open index's key columns: each is a column number, or an expression.
 fn index_keys(index: &Relation) -> Vec<Result<i16, *mut Node>> {
     // SAFETY: the index is open, and has one expression for each column numbered 0.
-    let mut expressions = unsafe { items(sys::RelationGetIndexExpressions(index.0)) }.into_iter();
+    let mut expressions =
+        unsafe { items(sys::RelationGetIndexExpressions(index.raw())) }.into_iter();
     let key = |number| match number {
         0 => Err(expressions.next().expect("an expression for each 0")),
         number => Ok(number),
@@ -60,7 +65,7 @@ fn is_key(index_key: Result<i16, *mut Node>, key: &Expr) -> bool {
 fn valid_indexes(table: &Relation) -> impl Iterator<Item = Relation> {
     let opened = table.indexes().into_iter().filter_map(|id| Relation::try_open(id, Lock::Read));
     // SAFETY: an open index has its pg_index row.
-    opened.filter(|index| unsafe { (*(*index.0).rd_index).indisvalid })
+    opened.filter(|index| unsafe { (*(*index.raw()).rd_index).indisvalid })
 }
 
 fn comparable(expressions: &[Expr]) -> Vec<Expr> {
@@ -85,9 +90,10 @@ impl KeyIndex {
         valid_indexes(table).filter_map(fit).collect()
     }
 
-    /// For an index that was found for the ties' read sides: the same, probed by the judged rows'
-    /// own columns. `None` unless each tie's operator is one that the index can search by.
-    pub fn tied_by(mut self, ties: &[Tie]) -> Option<Self> {
+    /// Prepares an index on the table that a subquery reads to be searched with the checked table's
+    /// rows, by the columns that `ties` equate with its keys.
+    /// `None` unless each tie's operator is one that the index can search by.
+    pub fn tied_by(mut self, ties: &[JoinKey]) -> Option<Self> {
         for column in &mut self.columns {
             let tie = &ties[column.key];
             let (mut strategy, mut indexed, mut other) = (0, Oid::INVALID, Oid::INVALID);
@@ -112,7 +118,37 @@ impl KeyIndex {
             }
             column.key = tie.judged.columns[0] as usize - 1;
         }
-        Some(self)
+        Some(Self { verified: Verified::default(), ..self })
+    }
+
+    /// Panics unless `index` is a btree on `table` that can be searched by our columns.
+    pub(super) fn require_index(&self, table: &Relation, index: &Relation) {
+        // SAFETY: the relation is open. An index has its pg_index row, and its arrays have a place
+        // for each key column.
+        let fits = unsafe {
+            let index = &*index.raw();
+            let same_column = |(place, column): (usize, &IndexColumn)| {
+                (*index.rd_opfamily.add(place), *index.rd_opcintype.add(place))
+                    == (column.family, column.indexed_type)
+            };
+            (*index.rd_rel).relkind as u8 == sys::RELKIND_INDEX
+                && (*index.rd_index).indrelid == table.id()
+                && (*index.rd_index).indnkeyatts as usize >= self.columns.len()
+                && self.columns.iter().enumerate().all(same_column)
+        };
+        assert!(fits, "an index is not the one that was chosen");
+    }
+
+    /// Panics unless the index's operators can compare the row's keys.
+    pub(super) fn require_keys(&self, keys: Row) {
+        let fits = |column: &IndexColumn| {
+            let wanted = super::names::found(column.other_type).unwrap_or(column.indexed_type);
+            can_pass_as(keys.attribute(column.key).atttypid, wanted)
+        };
+        assert!(
+            self.verified.check(keys, || self.columns.iter().all(fits)),
+            "keys have the wrong types"
+        );
     }
 
     fn fit(table: Oid, index: &Relation, keys: &[Expr], filter: Option<&Expr>) -> Option<Self> {
@@ -121,9 +157,12 @@ impl KeyIndex {
         unsafe {
             let implied = filter
                 .map_or(ptr::null_mut(), |filter| sys::make_ands_implicit(filter.node.cast()));
-            let covers =
-                sys::predicate_implied_by(sys::RelationGetIndexPredicate(index.0), implied, false);
-            if (*(*index.0).rd_rel).relam != sys::BTREE_AM_OID
+            let covers = sys::predicate_implied_by(
+                sys::RelationGetIndexPredicate(index.raw()),
+                implied,
+                false,
+            );
+            if (*(*index.raw()).rd_rel).relam != sys::BTREE_AM_OID
                 || !covers
                 || index_keys.len() < keys.len()
             {
@@ -131,9 +170,11 @@ impl KeyIndex {
             }
             let mut columns: Vec<IndexColumn> = Vec::new();
             for (place, index_key) in index_keys.iter().take(keys.len()).enumerate() {
-                let (family, input) =
-                    (*(*index.0).rd_opfamily.add(place), *(*index.0).rd_opcintype.add(place));
-                let collation = *(*index.0).rd_indcollation.add(place);
+                let (family, input) = (
+                    *(*index.raw()).rd_opfamily.add(place),
+                    *(*index.raw()).rd_opcintype.add(place),
+                );
+                let collation = *(*index.raw()).rd_indcollation.add(place);
                 let equality = sys::get_opfamily_member(family, input, input, EQUAL);
                 let fits = |key: &usize| {
                     columns.iter().all(|column| column.key != *key)
@@ -145,12 +186,13 @@ impl KeyIndex {
                 columns.push(IndexColumn {
                     key,
                     family,
+                    indexed_type: input,
                     other_type: Oid::INVALID,
                     equality: sys::get_opcode(equality),
                     collation,
                 });
             }
-            let row = (*index.0).rd_index;
+            let row = (*index.raw()).rd_index;
             Some(Self {
                 table,
                 id: index.id(),
@@ -158,6 +200,7 @@ impl KeyIndex {
                     && (*row).indimmediate
                     && index_keys.len() == keys.len(),
                 columns,
+                verified: Verified::default(),
             })
         }
     }

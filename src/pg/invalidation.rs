@@ -12,7 +12,7 @@ use super::memory::Backend;
 static WATCHERS: Backend<BTreeMap<u32, Vec<Weak<Cell<bool>>>>> = Backend::new(BTreeMap::new());
 /// Counts changes to functions, operators, schemas, roles and foreign servers, which are rare.
 static OBJECTS_CHANGED: Backend<u64> = Backend::new(0);
-/// Counted apart, because every `CREATE TABLE` makes a type.
+/// Counted apart, because every `CREATE TABLE` makes a type, and most watches need not notice.
 static TYPES_CHANGED: Backend<u64> = Backend::new(0);
 
 /// Goes stale when anything that it watches changes. Watch a relation before reading it.

@@ -1,12 +1,15 @@
 //! Comparing and hashing values as their types do.
 
+use std::rc::Rc;
+
 use pgrx::pg_sys::{self as sys, Datum, Oid};
 
 use super::layout::Layout;
-use super::memory::Arena;
+use super::memory::{Arena, with_scratch};
 use super::names::found;
 use super::nodes::allocate;
 use super::row::Row;
+use super::row_type::{Verified, can_pass_as};
 use super::sys as port;
 
 /// What a type's default operator classes offer.
@@ -89,9 +92,11 @@ impl Support {
 }
 
 /// Hashes a row of keys.
+#[derive(Clone)]
 pub struct Hasher {
-    functions: Vec<Option<Support>>,
-    _arena: Arena,
+    functions: Rc<[Option<Support>]>,
+    verified: Verified,
+    _arena: Rc<Arena>,
 }
 
 impl Hasher {
@@ -101,8 +106,9 @@ impl Hasher {
         let look_up =
             |(function, collation): (Option<Oid>, Oid)| Some(Support::new(function?, collation));
         Self {
-            functions: arena.enter(|| functions.into_iter().map(look_up).collect()),
-            _arena: arena,
+            functions: functions.into_iter().map(|each| arena.enter(|| look_up(each))).collect(),
+            verified: Verified::default(),
+            _arena: Rc::new(arena),
         }
     }
 
@@ -114,9 +120,16 @@ impl Hasher {
     }
 
     pub fn hash(&self, keys: Row) -> u32 {
+        let fits = |(index, function): (usize, &Option<Support>)| {
+            // SAFETY: the struct lives in our arena.
+            let id = function.map(|function| unsafe { (*function.info).fn_oid });
+            id.is_none_or(|id| can_hash(id, keys.attribute(index).atttypid))
+        };
+        let all_fit = || self.functions.iter().enumerate().all(fits);
+        assert!(self.verified.check(keys, all_fit), "keys have the wrong types");
         let hash_column = |(index, function): (usize, &Option<Support>)| {
             let (function, datum) = ((*function)?, keys.datum(index)?);
-            // SAFETY: the function was chosen for this column's type.
+            // SAFETY: the function takes this column's type.
             Some(
                 unsafe { sys::FunctionCall1Coll(function.info, function.collation, datum) }.value()
                     as u32,
@@ -128,10 +141,31 @@ impl Hasher {
     }
 }
 
+/// A type's own hash function may be declared for another type with the same representation.
+fn can_hash(function: Oid, type_id: Oid) -> bool {
+    let (mut arguments, mut count) = (std::ptr::null_mut(), 0);
+    operators(type_id).hash == Some(function)
+        // SAFETY: a catalog lookup, which gives `count` types or raises.
+        || unsafe {
+            sys::get_func_signature(function, &mut arguments, &mut count) == sys::INT4OID
+                && count == 1
+                && can_pass_as(type_id, *arguments)
+        }
+}
+
+/// A copy of a row's keys, which only a [`Codec`] for the same types reads.
+pub struct EncodedKey {
+    pub(super) bytes: Vec<u8>,
+    types: Rc<[Oid]>,
+}
+
 /// Turns a row of keys into bytes, and compares a row with such bytes. NULL equals NULL.
+#[derive(Clone)]
 pub struct Codec {
-    comparisons: Vec<Support>,
-    _arena: Arena,
+    comparisons: Rc<[Support]>,
+    types: Rc<[Oid]>,
+    verified: Verified,
+    _arena: Rc<Arena>,
 }
 
 impl Codec {
@@ -145,12 +179,25 @@ impl Codec {
             )
         };
         Self {
+            types: keys.columns().take(width).map(|column| column.type_id).collect(),
             comparisons: arena.enter(|| keys.columns().take(width).map(look_up).collect()),
-            _arena: arena,
+            verified: Verified::default(),
+            _arena: Rc::new(arena),
         }
     }
 
-    pub fn encode(&self, keys: Row) -> Vec<u8> {
+    fn require_keys(&self, keys: Row) {
+        let types = || (0..self.types.len()).map(|index| keys.attribute(index).atttypid);
+        let same = || types().eq(self.types.iter().copied());
+        assert!(self.verified.check(keys, same), "keys have the wrong types");
+    }
+
+    pub(super) fn require_own(&self, key: &EncodedKey) {
+        assert!(key.types == self.types, "a key was encoded for other types");
+    }
+
+    pub fn encode(&self, keys: Row) -> EncodedKey {
+        self.require_keys(keys);
         let mut bytes = Vec::new();
         for index in 0..self.comparisons.len() {
             let (datum, attribute) = (keys.datum(index), keys.attribute(index));
@@ -169,14 +216,21 @@ impl Codec {
                 );
             }
         }
-        bytes
+        EncodedKey { bytes, types: Rc::clone(&self.types) }
     }
 
-    /// `encoded` must come from [`Self::encode`], within this statement.
-    pub fn equals(&self, keys: Row, encoded: &[u8]) -> bool {
+    pub fn equals(&self, keys: Row, encoded: &EncodedKey) -> bool {
+        self.require_own(encoded);
+        // SAFETY: the bytes were encoded for our types.
+        unsafe { self.equals_bytes(keys, &encoded.bytes) }
+    }
+
+    /// `encoded` must be the bytes of a key that passed [`Self::require_own`].
+    pub(super) unsafe fn equals_bytes(&self, keys: Row, encoded: &[u8]) -> bool {
+        self.require_keys(keys);
         let mut at = encoded.as_ptr().cast_mut().cast();
         // SAFETY: reads back one datum for each that `encode` wrote, of the same type.
-        Arena::scratch().enter(|| unsafe {
+        with_scratch(|| unsafe {
             self.comparisons.iter().enumerate().all(|(index, compare)| {
                 let mut null = false;
                 let stored = port::datumRestore(&mut at, &mut null);

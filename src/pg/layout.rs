@@ -7,14 +7,14 @@ use std::rc::Rc;
 use pgrx::pg_sys::{self as sys, Oid};
 
 use super::error::attempt;
-use super::keys;
-use super::memory::Arena;
+use super::memory::{Arena, with_scratch};
 use super::program::Program;
 use super::relation::Relation;
 use super::row::{Row, Slot};
+use super::row_type::RowType;
 use super::store::Reader;
-use super::sys as port;
 use super::text::{allocated, from_server};
+use super::{keys, sys as port};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Column {
@@ -54,6 +54,7 @@ pub struct Layout {
     pub(super) descriptor: sys::TupleDesc,
     /// `None` where a column was dropped.
     pub places: Vec<Option<Column>>,
+    pub(super) row_type: RowType,
     pub(super) spare_reader: Cell<Option<Reader>>,
     _arena: Arena,
 }
@@ -61,7 +62,7 @@ pub struct Layout {
 impl Layout {
     pub fn of(relation: &Relation) -> Rc<Self> {
         // SAFETY: the relation is open.
-        unsafe { Self::copy((*relation.0).rd_att) }
+        unsafe { Self::copy((*relation.raw()).rd_att) }
     }
 
     pub(super) unsafe fn copy(original: sys::TupleDesc) -> Rc<Self> {
@@ -87,15 +88,23 @@ impl Layout {
             // Our rows hold their virtual columns, which the executor would otherwise refuse to read.
             (0..places.len())
                 .for_each(|index| (*port::attribute(descriptor, index)).attgenerated = 0);
-            Rc::new(Self { descriptor, places, spare_reader: Cell::new(None), _arena: arena })
+            let row_type = RowType::of(descriptor);
+            Rc::new(Self {
+                descriptor,
+                places,
+                row_type,
+                spare_reader: Cell::new(None),
+                _arena: arena,
+            })
         }
     }
 
     /// These columns, and then text columns called `notes`.
     pub fn with_notes(&self, notes: &[&str]) -> Rc<Self> {
-        let width = self.places.len() as i16;
+        let width = self.row_type.width() as i16;
+        assert!(notes.len() <= (i16::MAX - width) as usize);
         // SAFETY: each entry of the new descriptor is filled in before it is copied.
-        Arena::scratch().enter(|| unsafe {
+        with_scratch(|| unsafe {
             let descriptor = sys::CreateTemplateTupleDesc(i32::from(width) + notes.len() as i32);
             for number in 1..=width {
                 sys::TupleDescCopyEntry(descriptor, number, self.descriptor, number);
@@ -118,7 +127,8 @@ impl Layout {
             );
             (ours.attlen, ours.attalign) == (theirs.attlen, theirs.attalign) && !ours.atthasmissing
         };
-        self.places.len() == other.places.len() && (0..self.places.len()).all(same)
+        let width = self.row_type.width();
+        width == other.row_type.width() && (0..width).all(same)
     }
 
     pub fn columns(&self) -> impl Iterator<Item = &Column> {
@@ -143,6 +153,7 @@ enum Source {
 /// Gives a partition's rows the root's column order, and fills in the generated columns that
 /// they lack.
 pub struct Adapter {
+    input: RowType,
     sources: Vec<Source>,
     output: Slot,
     _arena: Arena,
@@ -153,18 +164,19 @@ impl Adapter {
     /// generated columns.
     pub fn new(from: &Relation, to: &Rc<Layout>, stored: bool) -> Option<Self> {
         let layout = Layout::of(from);
-        let source = |place: &Option<Column>| {
+        let source = |(index, place): (usize, &Option<Column>)| {
             let Some(wanted) = place else {
                 return Source::Dropped;
             };
             let column = layout.named(&wanted.name).expect("a partition has its root's columns");
+            assert_eq!(Some(column.type_id), to.row_type.type_at(index));
             if column.is_virtual || (column.generated && !stored) {
                 Source::Computed(Program::generating(from, &layout, column))
             } else {
                 Source::Column(column.index())
             }
         };
-        let sources: Vec<Source> = to.places.iter().map(source).collect();
+        let sources: Vec<Source> = to.places.iter().enumerate().map(source).collect();
         let in_place = |(index, source): (usize, &Source)| match source {
             Source::Dropped => true,
             Source::Column(from) => *from == index,
@@ -174,22 +186,30 @@ impl Adapter {
         if stored_alike && sources.iter().enumerate().all(in_place) {
             return None;
         }
-        Some(Self::with_sources(sources, to))
+        Some(Self::with_sources(&layout, sources, to))
     }
 
     /// For rows that have the columns of `to`, and then more.
     pub fn leading(to: &Rc<Layout>) -> Self {
-        Self::with_sources((0..to.places.len()).map(Source::Column).collect(), to)
+        Self::with_sources(to, (0..to.row_type.width()).map(Source::Column).collect(), to)
     }
 
-    fn with_sources(sources: Vec<Source>, to: &Rc<Layout>) -> Self {
+    fn with_sources(from: &Layout, sources: Vec<Source>, to: &Rc<Layout>) -> Self {
+        assert_eq!(sources.len(), to.row_type.width());
         let arena = Arena::lasting();
-        Self { sources, output: arena.enter(|| Slot::for_values(to)), _arena: arena }
+        Self {
+            input: from.row_type.clone(),
+            sources,
+            output: arena.enter(|| Slot::for_values(to)),
+            _arena: arena,
+        }
     }
 
-    /// With `lenient`, a generated column that cannot be computed is NULL: the row may be about
-    /// to be quarantined for that very reason. A NULL that its domain refuses would not restore.
+    /// With `lenient`, a generated column that cannot be computed is NULL, because the row may be
+    /// about to be quarantined for that very reason. If the column's domain refuses NULL, the error
+    /// is raised after all: a dump that held such a row could not be restored.
     pub fn adapt<'a>(&'a mut self, row: Row<'a>, lenient: bool) -> Row<'a> {
+        self.input.require_leading(row, self.input.width());
         let values = self.sources.iter_mut().map(|source| match source {
             Source::Dropped => None,
             Source::Column(index) => row.datum(*index),

@@ -25,7 +25,7 @@ impl Threat {
     }
 }
 
-/// One side of a [`Tie`].
+/// One side of a [`JoinKey`].
 #[derive(Clone, Debug)]
 pub struct Side {
     /// Over its own table, with the row called [`ROW`].
@@ -39,7 +39,7 @@ pub struct Side {
 
 /// An equality between the read table and the judged row, which the subquery requires.
 #[derive(Clone, Debug)]
-pub struct Tie {
+pub struct JoinKey {
     pub read: Side,
     pub judged: Side,
     pub collation: Oid,
@@ -47,7 +47,7 @@ pub struct Tie {
     pub(super) read_is_left: bool,
 }
 
-impl Tie {
+impl JoinKey {
     /// The equality, with `read` standing for that side's value.
     pub fn sql(&self, read: &str) -> String {
         let judged = format!("({}){}", self.judged.sql, names::collate_sql(self.collation));
@@ -77,7 +77,7 @@ pub struct Link {
     pub relation: Oid,
     /// The columns that the rule reads there; 0 is the whole row.
     pub columns: Vec<i16>,
-    pub ties: Vec<Tie>,
+    pub ties: Vec<JoinKey>,
     pub threat: Threat,
     /// Which operand of the rule's top AND it is in. Different ones cannot cover for each other.
     conjunct: Option<usize>,
@@ -215,7 +215,7 @@ impl Finder {
                 let number =
                     joined.iter().find(|number| own_entries[**number as usize - 1] == entry);
                 let tie = |condition: &*mut Node| self.tie(*condition, *number?, relation);
-                let ties: Vec<Tie> = conditions.iter().filter_map(tie).collect();
+                let ties: Vec<JoinKey> = conditions.iter().filter_map(tie).collect();
                 let link = Link {
                     is_bare: exists
                         && own_entries.len() == 1
@@ -237,7 +237,7 @@ impl Finder {
         }
     }
 
-    unsafe fn tie(&self, condition: *mut Node, entry: i32, relation: Oid) -> Option<Tie> {
+    unsafe fn tie(&self, condition: *mut Node, entry: i32, relation: Oid) -> Option<JoinKey> {
         // SAFETY: the caller passes a condition of a subquery that stands directly in the rule.
         unsafe {
             let test = cast::<sys::OpExpr>(condition, NodeTag::T_OpExpr)?;
@@ -258,7 +258,7 @@ impl Finder {
                 ((left, hashable.then_some(left_hash)), (right, hashable.then_some(right_hash)));
             [(left, right, true), (right, left, false)].into_iter().find_map(
                 |(read, judged, read_is_left)| {
-                    Some(Tie {
+                    Some(JoinKey {
                         read: side(read, (0, entry), relation)?,
                         judged: side(judged, (1, 1), self.judged)?,
                         collation: test.inputcollid,

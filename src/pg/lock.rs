@@ -2,7 +2,8 @@
 
 use pgrx::pg_sys::{self as sys, Oid};
 
-/// SQL's advisory lock functions put 1 or 2 here, so they cannot take or release ours.
+/// Our locks are advisory locks whose tag has at least this in its fourth field. SQL's advisory
+/// lock functions put 1 or 2 there, so they cannot take or release ours.
 const FIRST_SPACE: u16 = 0x4000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -15,7 +16,8 @@ pub enum Mode {
     Exclusive = sys::ExclusiveLock as isize,
 }
 
-/// Sorts a space before its keys, which is the order in which to lock them.
+/// One key, or with no key a whole space: a numbered set of one check's keys. A space sorts before
+/// its keys, which is the order in which to lock them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Target {
     pub check: u32,
@@ -31,7 +33,7 @@ impl Target {
 
 /// Waits for the lock, obeying cancels and `lock_timeout`. True if it was not held already.
 pub fn acquire(target: Target, mode: Mode) -> bool {
-    // Spaces that share a number only wait for each other more.
+    // A very high space number wraps round onto a low one, which causes extra waits but no harm.
     let space = FIRST_SPACE + target.space % FIRST_SPACE * 2 + u16::from(target.key.is_some());
     // SAFETY: any advisory tag can be locked, and the transaction's end releases it.
     unsafe {

@@ -2,19 +2,21 @@
 
 use std::cell::{Cell, RefCell};
 use std::mem::ManuallyDrop;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use pgrx::pg_sys::{self as sys, MemoryContext};
 
 /// A memory context that is deleted on drop.
 pub struct Arena {
     pub(super) context: MemoryContext,
-    /// Holds executor state, which an abort must see before it is freed.
+    /// On an error, leave the context for the abort to delete: the abort still reads what is in it.
     leave_to_abort: bool,
 }
 
-pub(super) fn new_context(parent: MemoryContext, first_block: usize) -> MemoryContext {
+pub(super) unsafe fn new_context(parent: MemoryContext, first_block: usize) -> MemoryContext {
     const LARGEST_BLOCK: usize = 8 * 1024 * 1024;
-    // SAFETY: callers pass a live context, and the name is static as the server requires.
+    // SAFETY: the caller passes a live context, and the name is static as the server requires.
     unsafe {
         sys::AllocSetContextCreateInternal(
             parent,
@@ -31,24 +33,28 @@ impl Arena {
     pub fn lasting() -> Self {
         Self {
             // SAFETY: set before any extension loads, and never changed.
-            context: new_context(unsafe { sys::TopMemoryContext }, 1024),
+            context: unsafe { new_context(sys::TopMemoryContext, 1024) },
             leave_to_abort: false,
         }
     }
 
-    /// For work that ends before its caller returns.
-    pub fn scratch() -> Self {
-        Self {
-            // SAFETY: a plain read on the backend's only thread.
-            context: new_context(unsafe { sys::CurrentMemoryContext }, 8192),
-            leave_to_abort: true,
-        }
+    /// `parent` must outlive the result.
+    pub(super) unsafe fn inside(parent: MemoryContext) -> Self {
+        // SAFETY: the caller passes a live context.
+        Self { context: unsafe { new_context(parent, 8192) }, leave_to_abort: true }
     }
 
     pub fn enter<T>(&self, work: impl FnOnce() -> T) -> T {
-        let _current = Current::switch_to(self.context);
+        // SAFETY: the context lives as long as `self`.
+        let _current = unsafe { Current::switch_to(self.context) };
         work()
     }
+}
+
+/// Runs `work` in a new memory context, and then frees all that it allocated there.
+pub(super) fn with_scratch<T>(work: impl FnOnce() -> T) -> T {
+    // SAFETY: the current context outlives this call, and the arena does not.
+    unsafe { Arena::inside(sys::CurrentMemoryContext) }.enter(work)
 }
 
 impl Drop for Arena {
@@ -64,8 +70,8 @@ impl Drop for Arena {
 pub(super) struct Current(MemoryContext);
 
 impl Current {
-    pub fn switch_to(context: MemoryContext) -> Self {
-        // SAFETY: only swaps a global pointer.
+    pub unsafe fn switch_to(context: MemoryContext) -> Self {
+        // SAFETY: the caller passes a context that outlives the result.
         Self(unsafe { sys::MemoryContextSwitchTo(context) })
     }
 }
@@ -81,8 +87,32 @@ impl Drop for Current {
 /// the server has shut its memory down.
 pub struct Backend<T>(ManuallyDrop<RefCell<T>>);
 
-// SAFETY: a backend has one thread, and this crate starts no other.
+// SAFETY: every method panics on any thread but the first that called one.
 unsafe impl<T> Sync for Backend<T> {}
+
+/// The part of the backend thread's stack that it has been seen to use. An address inside it
+/// identifies the thread in a few instructions, where a thread-local in a library costs a call.
+static STACK_LOW: AtomicUsize = AtomicUsize::new(usize::MAX);
+static STACK_HIGH: AtomicUsize = AtomicUsize::new(0);
+
+#[inline(always)]
+fn require_backend_thread() {
+    let marker = std::mem::MaybeUninit::<u8>::uninit();
+    let here = marker.as_ptr().addr();
+    if here < STACK_LOW.load(Relaxed) || here > STACK_HIGH.load(Relaxed) {
+        note_stack_address(here);
+    }
+}
+
+#[cold]
+fn note_stack_address(address: usize) {
+    static CLAIMED: AtomicBool = AtomicBool::new(false);
+    thread_local!(static IS_BACKEND: Cell<bool> = const { Cell::new(false) });
+    assert!(IS_BACKEND.get() || !CLAIMED.swap(true, Relaxed), "used outside the backend's thread");
+    IS_BACKEND.set(true);
+    STACK_LOW.fetch_min(address, Relaxed);
+    STACK_HIGH.fetch_max(address, Relaxed);
+}
 
 impl<T> Backend<T> {
     pub const fn new(value: T) -> Self {
@@ -91,6 +121,7 @@ impl<T> Backend<T> {
 
     /// `work` must not call the server, which could call back and borrow again.
     pub fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
+        require_backend_thread();
         work(&mut self.0.borrow_mut())
     }
 }
@@ -103,20 +134,21 @@ impl<T: Copy> Backend<T> {
 
 impl<T> Backend<T> {
     pub fn replace(&self, value: T) -> T {
+        require_backend_thread();
         self.0.replace(value)
     }
+}
 
-    /// Holds `value` while `work` runs, and gives back what has become of it.
-    pub fn scoped<R>(&self, value: T, work: impl FnOnce() -> R) -> (R, T) {
-        struct Restore<'a, T>(&'a Backend<T>, Cell<Option<T>>);
-        impl<T> Drop for Restore<'_, T> {
-            fn drop(&mut self) {
-                self.1.take().map(|earlier| self.0.replace(earlier));
-            }
-        }
-        let restore = Restore(self, Cell::new(Some(self.replace(value))));
-        let result = work();
-        let earlier = restore.1.take().expect("only drop takes it otherwise");
-        (result, self.replace(earlier))
+#[cfg(test)]
+mod tests {
+    use super::Backend;
+
+    #[test]
+    fn a_second_thread_cannot_reach_a_backends_state() {
+        static STATE: Backend<u8> = Backend::new(1);
+        assert_eq!(STATE.replace(2), 1);
+        assert!(std::thread::spawn(|| STATE.get()).join().is_err());
+        assert!(std::thread::spawn(|| STATE.replace(3)).join().is_err());
+        assert_eq!(STATE.get(), 2);
     }
 }

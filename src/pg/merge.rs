@@ -1,9 +1,10 @@
-//! A mend for servers, 15.18 and 18.6 among them, on which a MERGE into a partitioned table fills
-//! its transition tables wrongly.
+//! Works round a server bug: a MERGE into a partitioned table that both inserts and updates fills
+//! its transition tables wrongly. No release is known to have a fix, so this runs on all of them.
 //!
-//! Routing an inserted row leaves a pointer to it in the capture state, and every later update
-//! captures that row, or what is left of its memory, in place of its own. A BEFORE ROW trigger on
-//! each partition would prevent it too, but would stop COPY from writing them in batches.
+//! When the server routes an inserted row, it leaves a pointer to that row in the capture state.
+//! Every later update then captures that row, or what is left of its memory, in place of its own.
+//! So we clear the pointer before each update. A BEFORE ROW trigger on each partition would prevent
+//! the bug too, but would stop COPY from writing them in batches.
 
 use std::ptr;
 
@@ -43,8 +44,8 @@ unsafe extern "C-unwind" fn evaluate(
     }
 }
 
-/// The executor whose memory this is. A trigger is not given it, but it is the first thing
-/// allocated there, so a new one shows where to look.
+/// The executor state that owns `memory`. A trigger is not given that state, but it is always the
+/// first allocation in its own memory context, so a throwaway executor shows the offset.
 unsafe fn executor<'a>(memory: sys::MemoryContext) -> &'a sys::EState {
     static OFFSET: Backend<Option<usize>> = Backend::new(None);
     // SAFETY: the new executor is read and then freed.
@@ -65,14 +66,20 @@ unsafe fn executor<'a>(memory: sys::MemoryContext) -> &'a sys::EState {
     }
 }
 
-/// Has each MERGE into `table` capture the rows that it updates. `memory` must be that of a running
+/// Mends each MERGE into `table` that can both insert and update, and leaves any other statement
+/// alone. `memory` must be that of a running
 /// statement which updates the table.
 pub(super) unsafe fn mend_capture(memory: sys::MemoryContext, table: sys::Relation) {
-    let _current = Current::switch_to(memory);
     // SAFETY: a running executor has set up all of its result relations. An UPDATE action has a
     // projection, whose parent is its ModifyTable node.
     unsafe {
-        let targets = items(executor(memory).es_opened_result_relations);
+        let executor = executor(memory);
+        let statement = &*executor.es_plannedstmt;
+        if statement.commandType != sys::CmdType::CMD_MERGE && !statement.hasModifyingCTE {
+            return;
+        }
+        let _current = Current::switch_to(memory);
+        let targets = items(executor.es_opened_result_relations);
         let lists = targets.into_iter().flat_map(|target| port::merge_actions_on_rows(target));
         for action in lists.flat_map(|list| items::<sys::MergeActionState>(list)) {
             if (*(*action).mas_action).commandType != sys::CmdType::CMD_UPDATE {
@@ -82,7 +89,8 @@ pub(super) unsafe fn mend_capture(memory: sys::MemoryContext, table: sys::Relati
             let node = cast::<sys::ModifyTableState>(parent, NodeTag::T_ModifyTableState)
                 .expect("a MERGE action belongs to a ModifyTable node");
             let capture = node.mt_transition_capture;
-            if capture.is_null() || (*node.rootResultRelInfo).ri_RelationDesc != table {
+            let inserts = node.mt_merge_subcommands & sys::MERGE_INSERT as i32 != 0;
+            if !inserts || capture.is_null() || (*node.rootResultRelInfo).ri_RelationDesc != table {
                 continue;
             }
             let state = ExprState {

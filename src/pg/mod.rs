@@ -3,18 +3,24 @@
 //!
 //! A server error arrives as a Rust panic and is thrown again where control returns to C. So
 //! `Drop` here frees memory and restores variables, and leaves everything else to the abort.
+//!
+//! What Rust's types cannot express is checked as it runs, and a misuse panics: `scope` checks that
+//! what the server lent is still there, and `row_type` that a row has the types that its reader
+//! expects.
 #![allow(unsafe_code)]
 
+pub mod arguments;
 pub mod binder;
 pub mod call;
 mod cheaper;
 pub mod comments;
 pub mod error;
 pub mod event;
-mod exports;
+pub mod export;
 pub mod expr;
 pub mod index;
 pub mod invalidation;
+pub mod key_set;
 pub mod keys;
 pub mod layout;
 pub mod links;
@@ -30,6 +36,8 @@ pub mod program;
 pub mod query;
 pub mod relation;
 pub mod row;
+mod row_type;
+mod scope;
 pub mod session;
 pub mod settings;
 pub mod spi;
@@ -40,6 +48,7 @@ pub mod transaction;
 pub mod trigger;
 pub mod worker;
 
+pub(crate) use export::export;
 pub use memory::Backend;
 pub use pgrx::pg_sys::Oid;
 pub use text::ellipsis;

@@ -60,7 +60,8 @@ unsafe fn with_cast(node: *mut Node) -> *mut Node {
         .cast()
 }
 
-/// The parser compares a bare `ROW(...)` field by field, and then NULLs are no longer equal.
+/// Casts a `ROW(...)` that is compared as one record, in which NULLs are equal. Printed bare, it
+/// would be parsed back as a comparison field by field, in which they are not.
 unsafe fn keep_records_whole(comparison: &mut sys::OpExpr) {
     // SAFETY: the caller passes an analysed operator, whose arguments are expressions.
     unsafe {
@@ -72,7 +73,8 @@ unsafe fn keep_records_whole(comparison: &mut sys::OpExpr) {
     }
 }
 
-/// `FROM t AS x (a, b)` names columns by position, which a drop by cascade changes unannounced.
+/// Drops the column aliases in `FROM t AS x (a, b)`. They go by position, so the printed SQL would
+/// mean other columns once an earlier column of `t` was dropped.
 unsafe fn forget_column_aliases(query: &sys::Query) {
     // SAFETY: the caller passes a query whose entries and aliases are its own copies.
     unsafe {

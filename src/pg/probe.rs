@@ -1,20 +1,22 @@
 //! Searching a btree directly, with no query.
 
 use std::ffi::c_int;
+use std::mem::ManuallyDrop;
 use std::ptr;
 
 use pgrx::pg_sys::{self as sys, Datum};
 
 use super::index::{EQUAL, IndexColumn, KeyIndex};
 use super::memory::Arena;
-use super::query::Sight;
+use super::query::Snapshot;
 use super::relation::{Lock, Relation};
 use super::row::Row;
+use super::scope::Scope;
 use super::sys as port;
 
 const FORWARD: sys::ScanDirection::Type = sys::ScanDirection::ForwardScanDirection;
 
-/// The rows with one key, as far as anyone can tell yet.
+/// A count of the rows with one key, where other transactions may not have finished.
 #[derive(Default)]
 pub struct Census {
     /// Committed or our own, and not being deleted.
@@ -53,20 +55,23 @@ pub struct Probe<'a> {
     slot: *mut sys::TupleTableSlot,
     table: Relation,
     index: Relation,
-    arena: Arena,
+    scope: Scope,
+    arena: ManuallyDrop<Arena>,
 }
 
 impl<'a> Probe<'a> {
-    /// Without a `sight` it sees uncommitted rows too, as an exclusion constraint does. `None` if
+    /// Without a `snapshot` it sees uncommitted rows too, as an exclusion constraint does. `None` if
     /// the table or the index has been dropped.
-    pub fn open(spec: &'a KeyIndex, lock: Lock, sight: Option<Sight>) -> Option<Self> {
+    pub fn open(spec: &'a KeyIndex, lock: Lock, snapshot: Option<Snapshot>) -> Option<Self> {
         let table = Relation::try_open(spec.table, lock)?;
         let index = Relation::try_open(spec.id, lock)?;
-        let arena = Arena::scratch();
+        spec.require_index(&table, &index);
+        // SAFETY: that context outlives the current scope, and the arena is not used after it.
+        let arena = ManuallyDrop::new(unsafe { Arena::inside(sys::CurTransactionContext) });
         // SAFETY: the relations and the snapshot live as long as the scan.
         let (scan, scan_keys, snapshot) = arena.enter(|| unsafe {
-            let snapshot = match sight {
-                Some(sight) => sys::RegisterSnapshot(sight.snapshot()),
+            let snapshot = match snapshot {
+                Some(snapshot) => sys::RegisterSnapshot(snapshot.take()),
                 None => super::nodes::allocate(sys::SnapshotData {
                     snapshot_type: sys::SnapshotType::SNAPSHOT_DIRTY,
                     ..Default::default()
@@ -89,16 +94,33 @@ impl<'a> Probe<'a> {
             let scan_keys: Vec<sys::ScanKeyData> =
                 spec.columns.iter().zip(1..).map(scan_key).collect();
             (
-                port::begin_index_scan(table.0, index.0, snapshot, scan_keys.len() as c_int),
+                port::begin_index_scan(
+                    table.raw(),
+                    index.raw(),
+                    snapshot,
+                    scan_keys.len() as c_int,
+                ),
                 scan_keys,
                 snapshot,
             )
         });
-        Some(Self { spec, scan, scan_keys, snapshot, slot: ptr::null_mut(), table, index, arena })
+        Some(Self {
+            spec,
+            scan,
+            scan_keys,
+            snapshot,
+            slot: ptr::null_mut(),
+            table,
+            index,
+            scope: Scope::current(),
+            arena,
+        })
     }
 
-    /// `keys` must have the types that the index was chosen for. False if one of them is NULL.
+    /// False if one of the keys is NULL.
     fn start(&mut self, keys: Row) -> bool {
+        self.scope.require_open();
+        self.spec.require_keys(keys);
         for (scan_key, column) in self.scan_keys.iter_mut().zip(&self.spec.columns) {
             let Some(value) = keys.datum(column.key) else {
                 return false;
@@ -124,7 +146,7 @@ impl<'a> Probe<'a> {
         unsafe {
             if self.slot.is_null() {
                 self.slot =
-                    self.arena.enter(|| sys::table_slot_create(self.table.0, ptr::null_mut()));
+                    self.arena.enter(|| sys::table_slot_create(self.table.raw(), ptr::null_mut()));
             }
             sys::index_getnext_slot(self.scan, FORWARD, self.slot)
         }
@@ -163,13 +185,15 @@ impl<'a> Probe<'a> {
     pub fn pages(&self) -> u64 {
         // SAFETY: the index is open.
         unsafe {
-            sys::RelationGetNumberOfBlocksInFork(self.index.0, sys::ForkNumber::MAIN_FORKNUM).into()
+            sys::RelationGetNumberOfBlocksInFork(self.index.raw(), sys::ForkNumber::MAIN_FORKNUM)
+                .into()
         }
     }
 
     /// Reads the whole index in order, and answers whether it proves that no two entries, dead or
     /// alive, have the same keys.
     pub fn all_entries_differ(&mut self) -> bool {
+        self.scope.require_open();
         let (mut previous, width) = (Vec::<u64>::new(), self.scan_keys.len());
         let mut values = [[Datum::null(); sys::INDEX_MAX_KEYS as usize]; 2];
         let mut nulls = [[false; sys::INDEX_MAX_KEYS as usize]; 2];
@@ -177,11 +201,11 @@ impl<'a> Probe<'a> {
         // memory, before it is unpacked. The arrays have room for any index's columns. A btree
         // stores each key as its own type, except for `name`, which is left out.
         self.arena.enter(|| unsafe {
-            let descriptor = (*self.index.0).rd_att;
+            let descriptor = (*self.index.raw()).rd_att;
             if (0..width).any(|index| (*port::attribute(descriptor, index)).attlen == -2) {
                 return false;
             }
-            let scan = port::begin_index_scan(self.table.0, self.index.0, self.snapshot, 0);
+            let scan = port::begin_index_scan(self.table.raw(), self.index.raw(), self.snapshot, 0);
             (*scan).xs_want_itup = true;
             sys::index_rescan(scan, ptr::null_mut(), 0, ptr::null_mut(), 0);
             let (mut current, mut differ) = (Vec::<u64>::new(), true);
@@ -226,7 +250,7 @@ impl<'a> Probe<'a> {
 
 impl Drop for Probe<'_> {
     fn drop(&mut self) {
-        if !std::thread::panicking() {
+        if !std::thread::panicking() && self.scope.is_open() {
             // SAFETY: each is released once; after an error the abort releases them.
             unsafe {
                 if !self.slot.is_null() {
@@ -236,6 +260,7 @@ impl Drop for Probe<'_> {
                 if (*self.snapshot).snapshot_type != sys::SnapshotType::SNAPSHOT_DIRTY {
                     sys::UnregisterSnapshot(self.snapshot);
                 }
+                ManuallyDrop::drop(&mut self.arena);
             }
         }
     }

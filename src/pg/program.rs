@@ -5,12 +5,13 @@ use std::rc::Rc;
 
 use pgrx::pg_sys::{self as sys, Datum, Node};
 
-use super::expr::Expr;
+use super::expr::{Expr, require_column_types};
 use super::layout::{Column, Layout};
-use super::memory::{Arena, Current};
+use super::memory::{Arena, Current, with_scratch};
 use super::nodes::{copy, list_of};
 use super::relation::Relation;
 use super::row::{Row, Slot};
+use super::row_type::RowType;
 use super::store::Cursor;
 use super::sys::unguarded;
 
@@ -22,7 +23,7 @@ pub struct Program {
     projection: *mut sys::ProjectionInfo,
     output: Slot,
     pub layout: Rc<Layout>,
-    input_width: usize,
+    input: RowType,
     _arena: Arena,
 }
 
@@ -38,8 +39,8 @@ impl Program {
     /// Computes a generated column.
     pub(super) fn generating(table: &Relation, layout: &Layout, column: &Column) -> Self {
         // SAFETY: the table is open, and a generated column has an expression over it.
-        Arena::scratch().enter(|| unsafe {
-            let expression = sys::build_column_default(table.0, column.number.into());
+        with_scratch(|| unsafe {
+            let expression = sys::build_column_default(table.raw(), column.number.into());
             assert!(!expression.is_null());
             Self::from_nodes(&[sys::expression_planner(expression.cast()).cast()], layout)
         })
@@ -50,6 +51,7 @@ impl Program {
         // SAFETY: the caller passes planned expressions, which are copied into the arena with all
         // of the executor's state. With no parent plan, any kind of slot may be the input.
         let (projection, output, layout) = arena.enter(|| unsafe {
+            nodes.iter().for_each(|node| require_column_types(*node, &input.row_type));
             let target = |(node, number): (&*mut Node, i16)| {
                 sys::makeTargetEntry(copy(*node).cast(), number, ptr::null_mut(), false)
             };
@@ -66,23 +68,23 @@ impl Program {
             );
             (projection, output, layout)
         });
-        Self { projection, output, layout, input_width: input.places.len(), _arena: arena }
+        Self { projection, output, layout, input: input.row_type.clone(), _arena: arena }
     }
 
     /// The results, which last until the next run.
     pub fn run<'a>(&'a mut self, row: Row<'a>) -> Row<'a> {
-        assert_eq!(row.width(), self.input_width);
-        // SAFETY: inside a guard, as `project` requires; the server checks the columns' types.
+        self.input.require(row);
+        // SAFETY: inside a guard, as `project` requires, on a row with the program's types.
         unsafe {
             let _current = Current::switch_to(self.row_memory());
             sys::ffi::pg_guard_ffi_boundary(|| self.project(row.slot));
+            Row::new(self.output.raw, self.output.layout.row_type.source)
         }
-        self.results()
     }
 
     /// For a program of conditions: their results.
     pub fn test<'a>(&'a mut self, row: Row<'a>) -> impl Iterator<Item = Option<bool>> + 'a {
-        let (slot, width) = (self.run(row).slot, self.layout.places.len());
+        let (slot, width) = (self.run(row).slot, self.width());
         // SAFETY: the run has filled both arrays, and the iterator borrows the program.
         (0..width).map(move |index| unsafe {
             (!*(*slot).tts_isnull.add(index))
@@ -90,19 +92,25 @@ impl Program {
         })
     }
 
-    pub fn results(&self) -> Row<'_> {
-        // SAFETY: the slot is ours, and callers ask only after a run.
-        unsafe { Row::new(self.output.raw) }
+    /// For a program of conditions: whether this one was false in the last run. Other results are
+    /// only had from [`Self::run`], because they may point into the input row.
+    pub fn was_false(&self, index: usize) -> bool {
+        assert!(index < self.width());
+        // SAFETY: the arrays are ours, start out zeroed, and have a place for each result.
+        unsafe {
+            let slot = &*self.output.raw;
+            !*slot.tts_isnull.add(index) && (*slot.tts_values.add(index)).value() & 1 == 0
+        }
     }
 
     /// For a program of conditions: moves on to the next row for which any is false, and answers
     /// whether there was one. `nulls` counts, for each, the rows on the way that gave NULL.
     pub fn find_false(&mut self, cursor: &mut Cursor, nulls: &mut [u64]) -> bool {
-        assert_eq!(nulls.len(), self.layout.places.len());
+        assert_eq!(nulls.len(), self.width());
         // SAFETY: the whole loop is inside one guard, and owns nothing that needs dropping. The
         // result arrays have as many places as `nulls`.
         unsafe {
-            assert_eq!(Row::new(cursor.slot()).width(), self.input_width);
+            self.input.require_stored(cursor.row_type());
             let _current = Current::switch_to(self.row_memory());
             let (values, is_null) = ((*self.output.raw).tts_values, (*self.output.raw).tts_isnull);
             sys::ffi::pg_guard_ffi_boundary(|| {
@@ -128,7 +136,11 @@ impl Program {
     pub fn culprit(&self) -> Option<usize> {
         // SAFETY: the array has a place for each result, and is ours whatever went wrong.
         let value = |index| unsafe { (*(*self.output.raw).tts_values.add(index)).value() };
-        (0..self.layout.places.len()).find(|index| value(*index) == NOT_REACHED)
+        (0..self.width()).find(|index| value(*index) == NOT_REACHED)
+    }
+
+    fn width(&self) -> usize {
+        self.output.layout.row_type.width()
     }
 
     fn row_memory(&self) -> sys::MemoryContext {
@@ -145,7 +157,7 @@ impl Program {
                 unguarded::MemoryContextReset(self.row_memory());
             }
             (*context).ecxt_scantuple = input;
-            let width = self.layout.places.len();
+            let width = self.width();
             std::slice::from_raw_parts_mut((*output).tts_values, width)
                 .fill(Datum::from(NOT_REACHED));
             let (state, mut is_null) = (&raw mut (*self.projection).pi_state, false);

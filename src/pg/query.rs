@@ -3,6 +3,7 @@
 //! SPI would parse it again whenever the writer's `search_path` differs, and would collect all its
 //! rows before showing the first.
 
+use std::cell::Cell;
 use std::ffi::{CStr, CString, c_int};
 use std::ptr;
 
@@ -10,11 +11,13 @@ use pgrx::pg_guard;
 use pgrx::pg_sys::{self as sys, Oid};
 
 use super::invalidation::{Watch, catch_up};
-use super::memory::Arena;
+use super::memory::{Arena, with_scratch};
 use super::nodes::{copy, items, oids};
 use super::row::Row;
+use super::row_type::Source;
+use super::scope::Scope;
 use super::session::with_settings;
-use super::store::Rows;
+use super::store::{Reading, Rows};
 use super::sys as port;
 use super::text::to_server;
 use super::transaction::running_command;
@@ -22,18 +25,18 @@ use crate::error::Error;
 
 /// Which committed rows a query sees. It sees this transaction's own too.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Sight {
+pub enum Snapshot {
     /// All that is committed by now, whatever the isolation level.
     Latest,
     /// What the transaction's isolation level shows.
     Transaction,
-    /// The latest, less what the running command has done.
+    /// Like `Latest`, but without the writes of the statement whose trigger is running.
     BeforeCommand,
 }
 
-impl Sight {
+impl Snapshot {
     /// The result lasts until the next snapshot is taken.
-    pub(super) fn snapshot(self) -> sys::Snapshot {
+    pub(super) fn take(self) -> sys::Snapshot {
         // SAFETY: a transaction is open. The command counter makes its own writes visible.
         unsafe {
             sys::CommandCounterIncrement();
@@ -107,11 +110,35 @@ fn environment(inputs: &[&Rows]) -> *mut sys::QueryEnvironment {
     }
 }
 
+/// When a query's relations were locked. The locks last at least as long as that scope, and this
+/// session cannot have altered a relation while the command counter stands still.
+#[derive(Clone, Copy)]
+struct Locked {
+    scope: Scope,
+    command: sys::CommandId,
+}
+
+impl Locked {
+    fn now() -> Self {
+        Self { scope: Scope::current(), command: command_counter() }
+    }
+
+    fn nothing_happened_since(self) -> bool {
+        self.scope.is_open() && self.command == command_counter()
+    }
+}
+
+fn command_counter() -> sys::CommandId {
+    // SAFETY: with false, it only reads a global.
+    unsafe { port::unguarded::GetCurrentCommandId(false) }
+}
+
 /// A query whose names have been resolved.
 pub struct Analysed {
     tree: *mut sys::Query,
     source: CString,
     watch: Watch,
+    locked: Locked,
     arena: Arena,
 }
 
@@ -123,7 +150,7 @@ impl Analysed {
         relations.iter().for_each(|relation| watch.relation(*relation));
         // SAFETY: the server's own sequence; the trees stay in the arena.
         let tree = arena.enter(|| unsafe {
-            let raw = sys::raw_parser(source.as_ptr(), sys::RawParseMode::RAW_PARSE_DEFAULT);
+            let raw = super::binder::parse(&source, sys::RawParseMode::RAW_PARSE_DEFAULT);
             let [raw] = items::<sys::RawStmt>(raw)[..] else { not_a_select() };
             let trees = sys::pg_analyze_and_rewrite_fixedparams(
                 raw,
@@ -142,7 +169,7 @@ impl Analysed {
                 _ => not_a_select(),
             }
         });
-        Self { tree, source, watch, arena }
+        Self { tree, source, watch, locked: Locked::now(), arena }
     }
 
     /// Looks inside views too.
@@ -154,8 +181,10 @@ impl Analysed {
     /// Inputs cannot be read by parallel workers, and the caller's row handler must not need more
     /// than parallel mode allows.
     pub fn plan(self, parallel: bool) -> Query {
+        self.locked.scope.require_open();
+        assert!(self.locked.nothing_happened_since() || !self.watch.is_stale());
         let options = if parallel { sys::CURSOR_OPT_PARALLEL_OK as c_int } else { 0 };
-        // Compiling to machine code would be repeated at each run.
+        // The server does not keep JIT code with a plan, so it would compile again at each run.
         let settings: [(&CStr, &str); 1] = [(c"jit", "off")];
         let arena = Arena::lasting();
         // SAFETY: the tree is planned once, while its locks are held, and the plan is copied out.
@@ -176,7 +205,15 @@ impl Analysed {
             }
             arena.enter(|| copy(plan))
         };
-        Query { plan, counts_rows: parallel, source: self.source, watch: self.watch, _arena: arena }
+        let locked = Cell::new(Locked::now());
+        Query {
+            plan,
+            locked,
+            counts_rows: parallel,
+            source: self.source,
+            watch: self.watch,
+            _arena: arena,
+        }
     }
 }
 
@@ -186,6 +223,7 @@ fn not_a_select() -> ! {
 
 pub struct Query {
     plan: *mut sys::PlannedStmt,
+    locked: Cell<Locked>,
     counts_rows: bool,
     source: CString,
     watch: Watch,
@@ -195,6 +233,7 @@ pub struct Query {
 #[repr(C)]
 struct Receiver<'a> {
     base: sys::DestReceiver,
+    source: Source,
     handle: &'a mut dyn FnMut(Row) -> bool,
 }
 
@@ -214,26 +253,35 @@ impl Query {
             }
         }
         catch_up();
-        !self.watch.is_stale()
+        let is_good = !self.watch.is_stale();
+        if is_good {
+            self.locked.set(Locked::now());
+        }
+        is_good
     }
 
-    /// Shows `handle` each row, until it answers false. The inputs must have the layouts that the
-    /// query was analysed with.
+    /// Shows `handle` each row, until it answers false. The executor raises an error if an input or
+    /// a parameter that the plan reads is missing, or has another type than it was analysed with.
     ///
     /// For a query that was planned to allow parallel workers, and that is one sequential scan: gives
     /// the number of rows that the scan has read.
     pub fn run(
         &self,
         inputs: Inputs,
-        sight: Sight,
+        snapshot: Snapshot,
         handle: &mut dyn FnMut(Row) -> bool,
     ) -> Option<u64> {
-        // With this set, a writer could have a GIN scan leave rows out.
+        // This setting makes GIN scans drop rows at random, so a writer could use it to hide some.
         if port::gin_fuzzy_search_limit() != 0 {
             return with_settings(&[(c"gin_fuzzy_search_limit", "0")], || {
-                self.run(inputs, sight, handle)
+                self.run(inputs, snapshot, handle)
             });
         }
+        assert!(
+            self.locked.get().nothing_happened_since() || self.revalidate(),
+            "a plan was run after it went out of date"
+        );
+        let _reading = Reading::new(inputs.rows);
         let mut receiver = Receiver {
             base: sys::DestReceiver {
                 receiveSlot: Some(receive),
@@ -242,13 +290,14 @@ impl Query {
                 rDestroy: Some(stop),
                 mydest: sys::CommandDest::DestNone,
             },
+            source: Source::new(),
             handle,
         };
         // SAFETY: the server's own sequence for a plan whose locks are held; after an error the
         // abort cleans up. The snapshot comes after the locks, as TRUNCATE and rewrites require.
-        Arena::scratch().enter(|| unsafe {
-            let earlier = (sight == Sight::BeforeCommand).then(running_command);
-            sys::PushCopiedSnapshot(sight.snapshot());
+        with_scratch(|| unsafe {
+            let earlier = (snapshot == Snapshot::BeforeCommand).then(running_command);
+            sys::PushCopiedSnapshot(snapshot.take());
             if let Some(command) = earlier {
                 (*sys::GetActiveSnapshot()).curcid = command;
             }
@@ -293,7 +342,10 @@ unsafe extern "C-unwind" fn receive(
     receiver: *mut sys::DestReceiver,
 ) -> bool {
     // SAFETY: the receiver is the first field of a `Receiver`, and the slot holds a result row.
-    unsafe { ((*receiver.cast::<Receiver>()).handle)(Row::new(slot)) }
+    unsafe {
+        let receiver = &mut *receiver.cast::<Receiver>();
+        (receiver.handle)(Row::new(slot, receiver.source))
+    }
 }
 
 extern "C-unwind" fn start(_: *mut sys::DestReceiver, _: c_int, _: sys::TupleDesc) {}

@@ -7,13 +7,14 @@ use pgrx::pg_sys::{self as sys, Oid};
 
 use super::names::{self, found};
 use super::nodes::oids;
+use super::scope::Scope;
 use super::sys as port;
 use super::text::from_server;
 use crate::error::{Error, SqlState};
 
 #[derive(Clone, Copy)]
 pub enum Lock {
-    /// Keeps the definition still.
+    /// Keeps out DDL that changes or drops its columns.
     Read = sys::AccessShareLock as isize,
     /// What a writer holds.
     Write = sys::RowExclusiveLock as isize,
@@ -34,14 +35,23 @@ pub enum Kind {
     Other,
 }
 
-/// Closed on drop. Its lock stays until the transaction ends.
-pub struct Relation(pub(super) sys::Relation);
+/// Closed on drop. Its lock stays until the transaction ends. It can be used only during the call
+/// or subtransaction that opened it.
+pub struct Relation {
+    raw: sys::Relation,
+    scope: Scope,
+}
 
 impl Relation {
     pub fn try_open(id: Oid, lock: Lock) -> Option<Self> {
         // SAFETY: accepts any OID, and gives null if there is no such relation.
         let relation = unsafe { sys::try_relation_open(id, lock as c_int) };
-        (!relation.is_null()).then(|| Self(relation))
+        (!relation.is_null()).then(|| Self { raw: relation, scope: Scope::current() })
+    }
+
+    pub(super) fn raw(&self) -> sys::Relation {
+        self.scope.require_open();
+        self.raw
     }
 
     pub fn open(id: Oid, lock: Lock) -> Self {
@@ -50,12 +60,12 @@ impl Relation {
 
     fn class(&self) -> &sys::FormData_pg_class {
         // SAFETY: the relation is open; callers copy a field out before calling the server.
-        unsafe { &*(*self.0).rd_rel }
+        unsafe { &*(*self.raw()).rd_rel }
     }
 
     pub fn id(&self) -> Oid {
         // SAFETY: the relation is open.
-        unsafe { (*self.0).rd_id }
+        unsafe { (*self.raw()).rd_id }
     }
 
     pub fn name(&self) -> String {
@@ -100,7 +110,7 @@ impl Relation {
     /// Whether a statement of this session, other than the caller, is reading or writing it.
     pub fn is_in_use(&self) -> bool {
         // SAFETY: the relation is open.
-        unsafe { (*self.0).rd_refcnt > 1 }
+        unsafe { (*self.raw()).rd_refcnt > 1 }
     }
 
     /// The top of its partition tree, which is itself unless it is a partition.
@@ -116,7 +126,7 @@ impl Relation {
     /// The primary key's column numbers; empty if there is none or it is deferrable.
     pub fn primary_key(&self) -> Vec<i16> {
         // SAFETY: the relation is open.
-        let index = found(unsafe { port::primary_key_index(self.0) });
+        let index = found(unsafe { port::primary_key_index(self.raw()) });
         index.map_or_else(Vec::new, |index| Self::open(index, Lock::Read).index_columns())
     }
 
@@ -125,14 +135,20 @@ impl Relation {
         let (mut pages, mut rows, mut all_visible) = (0, 0.0, 0.0);
         // SAFETY: the relation is open.
         unsafe {
-            sys::estimate_rel_size(self.0, ptr::null_mut(), &mut pages, &mut rows, &mut all_visible)
+            sys::estimate_rel_size(
+                self.raw(),
+                ptr::null_mut(),
+                &mut pages,
+                &mut rows,
+                &mut all_visible,
+            )
         };
         rows
     }
 
     pub fn indexes(&self) -> Vec<Oid> {
         // SAFETY: the relation is open; the result is a fresh list of OIDs.
-        unsafe { oids(sys::RelationGetIndexList(self.0)) }
+        unsafe { oids(sys::RelationGetIndexList(self.raw())) }
     }
 
     /// An index's key columns, with 0 for an expression.
@@ -140,7 +156,7 @@ impl Relation {
         assert_eq!(self.kind(), Kind::Index);
         // SAFETY: an open index has its pg_index row, with at least that many column numbers.
         unsafe {
-            let row = (*self.0).rd_index;
+            let row = (*self.raw()).rd_index;
             let first: *const i16 = (&raw const (*row).indkey.values).cast();
             std::slice::from_raw_parts(first, (*row).indnkeyatts as usize).to_vec()
         }
@@ -149,9 +165,9 @@ impl Relation {
 
 impl Drop for Relation {
     fn drop(&mut self) {
-        if !std::thread::panicking() {
+        if !std::thread::panicking() && self.scope.is_open() {
             // SAFETY: opened once and closed once; after an error the abort closes it.
-            unsafe { sys::relation_close(self.0, sys::NoLock as c_int) }
+            unsafe { sys::relation_close(self.raw, sys::NoLock as c_int) }
         }
     }
 }

@@ -6,21 +6,23 @@ use std::rc::Rc;
 use pgrx::pg_sys::{self as sys, Datum, Oid};
 
 use super::layout::Layout;
-use super::memory::Arena;
+use super::memory::with_scratch;
 use super::nodes::list_of;
+use super::row_type::Source;
 use super::sys as port;
 use super::text::from_server;
 
 #[derive(Clone, Copy)]
 pub struct Row<'a> {
     pub(super) slot: *mut sys::TupleTableSlot,
+    pub(super) source: Source,
     borrowed: PhantomData<&'a ()>,
 }
 
 impl Row<'_> {
-    /// The slot must hold a row for as long as the result is used.
-    pub(super) unsafe fn new(slot: *mut sys::TupleTableSlot) -> Self {
-        Self { slot, borrowed: PhantomData }
+    /// The slot must hold a row for as long as the result is used, with the types of `source`.
+    pub(super) unsafe fn new(slot: *mut sys::TupleTableSlot, source: Source) -> Self {
+        Self { slot, source, borrowed: PhantomData }
     }
 
     pub fn width(self) -> usize {
@@ -50,6 +52,8 @@ impl Row<'_> {
     }
 
     pub fn boolean(self, index: usize) -> Option<bool> {
+        // Not the type itself, which may be a domain over boolean.
+        assert_eq!(self.attribute(index).attlen, 1);
         self.datum(index).map(|datum| datum.value() & 1 == 1)
     }
 
@@ -63,7 +67,7 @@ impl Row<'_> {
     pub fn text(self, index: usize) -> Option<String> {
         let (datum, type_id) = (self.datum(index)?, self.attribute(index).atttypid);
         // SAFETY: the datum has that type.
-        Some(Arena::scratch().enter(|| unsafe { print(datum, type_id) }))
+        Some(with_scratch(|| unsafe { print(datum, type_id) }))
     }
 
     /// The value as `to_json` gives it. A user's cast to json may run.
@@ -71,7 +75,7 @@ impl Row<'_> {
         let (datum, attribute) = (self.datum(index)?, *self.attribute(index));
         // SAFETY: to_json learns its argument's type from the call expression, which is built to
         // match the datum, and it returns json.
-        Some(Arena::scratch().enter(|| unsafe {
+        Some(with_scratch(|| unsafe {
             let (function, none) = (Oid::from_u32(sys::F_TO_JSON), Oid::INVALID);
             let argument = list_of([sys::makeVar(1, 1, attribute.atttypid, -1, none, 0)]);
             let mut info = sys::FmgrInfo::default();
@@ -86,7 +90,8 @@ impl Row<'_> {
     pub fn same_as(self, other: Row, columns: &[i16]) -> bool {
         columns.iter().map(|number| *number as usize - 1).all(|index| {
             let attribute = self.attribute(index);
-            assert_eq!(attribute.atttypid, other.attribute(index).atttypid);
+            let theirs = other.attribute(index);
+            assert_eq!((attribute.atttypid, attribute.attlen), (theirs.atttypid, theirs.attlen));
             match (self.datum(index), other.datum(index)) {
                 (Some(left), Some(right)) => {
                     // SAFETY: both datums have the attribute's type.
@@ -117,17 +122,17 @@ pub(super) unsafe fn print(datum: Datum, type_id: Oid) -> String {
 /// A slot in the memory context that was current when it was made. It pins nothing.
 pub(super) struct Slot {
     pub raw: *mut sys::TupleTableSlot,
-    _layout: Rc<Layout>,
+    pub layout: Rc<Layout>,
 }
 
 impl Slot {
     pub fn for_values(layout: &Rc<Layout>) -> Self {
         Self {
-            // SAFETY: the descriptor is not reference-counted, and `_layout` keeps it alive.
+            // SAFETY: the descriptor is not reference-counted, and `layout` keeps it alive.
             raw: unsafe {
                 sys::MakeSingleTupleTableSlot(layout.descriptor, &raw const sys::TTSOpsVirtual)
             },
-            _layout: Rc::clone(layout),
+            layout: Rc::clone(layout),
         }
     }
 
@@ -136,11 +141,11 @@ impl Slot {
         // SAFETY: the arrays have a place for each column, and the caller vouches for the values.
         unsafe {
             port::clear_slot(self.raw);
-            for (index, value) in values.take(self._layout.places.len()).enumerate() {
+            for (index, value) in values.take(self.layout.row_type.width()).enumerate() {
                 *(*self.raw).tts_values.add(index) = value.unwrap_or(Datum::null());
                 *(*self.raw).tts_isnull.add(index) = value.is_none();
             }
-            Row::new(sys::ExecStoreVirtualTuple(self.raw))
+            Row::new(sys::ExecStoreVirtualTuple(self.raw), self.layout.row_type.source)
         }
     }
 }

@@ -102,8 +102,8 @@ pub fn search_path() -> Vec<String> {
     lasting.filter_map(names::schema).collect()
 }
 
-/// Runs rules as `owner`, as foreign keys run their queries: past forced row security, and unable
-/// to leave anything behind in the writer's session.
+/// Runs rules as `owner`, the way foreign keys run their queries: FORCE ROW LEVEL SECURITY does not
+/// apply, and `work` cannot create temporary objects or change role in the writer's session.
 pub fn as_rule_owner<T>(owner: Oid, work: impl FnOnce() -> T) -> T {
     switched(owner, sys::SECURITY_RESTRICTED_OPERATION | sys::SECURITY_NOFORCE_RLS, work)
 }

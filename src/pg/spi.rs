@@ -10,7 +10,7 @@ use super::memory::Backend;
 use super::nodes::{cast, items};
 use super::query::named_inputs;
 use super::session::as_superuser;
-use super::store::Rows;
+use super::store::{Reading, Rows};
 use super::text::{allocated, optional, to_server};
 
 /// A value for a parameter, which the SQL casts from text.
@@ -142,12 +142,14 @@ fn execute(
     latest: bool,
     plan: impl FnOnce() -> sys::SPIPlanPtr,
 ) -> Outcome {
+    let _reading = Reading::new(inputs);
     // SAFETY: connects, passes one text datum for each parameter, copies the results out, and
     // disconnects. After an error the abort disconnects.
     unsafe {
         sys::SPI_connect();
         named_inputs(inputs).for_each(|input| _ = sys::SPI_register_relation(input));
         let plan = plan();
+        assert_eq!(sys::SPI_getargcount(plan) as usize, parameters.len());
         let datum = |parameter: &&dyn Parameter| {
             sys::cstring_to_text(to_server(&parameter.text()).as_ptr()).into()
         };

@@ -7,8 +7,10 @@ use std::rc::Rc;
 use pgrx::pg_sys::{self as sys, Datum};
 
 use super::layout::Layout;
-use super::memory::{Arena, Backend};
+use super::memory::{Arena, Backend, with_scratch};
 use super::row::{Row, Slot};
+use super::row_type::RowType;
+use super::scope::serial;
 use super::sys::unguarded;
 use super::text::allocated;
 use super::transaction::Held;
@@ -16,9 +18,47 @@ use super::transaction::Held;
 /// A tuplestore, ours or a trigger's transition table, with the layout of its rows.
 #[derive(Clone)]
 pub struct Rows {
-    store: *mut sys::Tuplestorestate,
+    store: Rc<Store>,
     layout: Rc<Layout>,
-    held: Option<Rc<Held>>,
+    access: Access,
+}
+
+struct Store {
+    raw: *mut sys::Tuplestorestate,
+    owner: Owner,
+    serial: u64,
+    /// Open cursors and queries. Adding a row can spill the store, and free the row they are on.
+    readers: Cell<usize>,
+}
+
+enum Owner {
+    Transaction(Held),
+    /// With the number of that statement's AFTER triggers that are running.
+    Statement(Rc<Cell<usize>>),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Access {
+    Write,
+    Read,
+    /// Through a layout in which some types differ. This many rows were found to be NULL there.
+    ReadFirst(u64),
+}
+
+/// Keeps rows from being added to stores while a query reads them.
+pub(super) struct Reading<'a>(&'a [&'a Rows]);
+
+impl<'a> Reading<'a> {
+    pub fn new(inputs: &'a [&'a Rows]) -> Self {
+        inputs.iter().for_each(|rows| rows.store.readers.update(|count| count + 1));
+        Self(inputs)
+    }
+}
+
+impl Drop for Reading<'_> {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|rows| rows.store.readers.update(|count| count - 1));
+    }
 }
 
 impl Rows {
@@ -27,16 +67,49 @@ impl Rows {
         // SAFETY: makes an empty store.
         let open = || unsafe { sys::tuplestore_begin_heap(false, false, sys::work_mem).cast() };
         let held = Held::new(open);
-        Self { store: held.handle().cast(), layout: Rc::clone(layout), held: Some(Rc::new(held)) }
+        Self::with(held.handle().cast(), Owner::Transaction(held), layout, Access::Write)
     }
 
-    /// The result must be dropped before the statement that owns `store` ends.
-    pub(super) unsafe fn borrowed(store: *mut sys::Tuplestorestate, layout: &Rc<Layout>) -> Self {
-        Self { store, layout: Rc::clone(layout), held: None }
+    /// `store` must hold rows of `layout`, and be live whenever `running` is above 0.
+    pub(super) unsafe fn borrowed(
+        store: *mut sys::Tuplestorestate,
+        layout: &Rc<Layout>,
+        running: &Rc<Cell<usize>>,
+    ) -> Self {
+        Self::with(store, Owner::Statement(Rc::clone(running)), layout, Access::Read)
     }
 
+    fn with(
+        raw: *mut sys::Tuplestorestate,
+        owner: Owner,
+        layout: &Rc<Layout>,
+        access: Access,
+    ) -> Self {
+        let store = Rc::new(Store { raw, owner, serial: serial(), readers: Cell::new(0) });
+        Self { store, layout: Rc::clone(layout), access }
+    }
+
+    /// Panics if the server has freed it.
     fn store(&self) -> *mut sys::Tuplestorestate {
-        self.held.as_ref().map_or(self.store, |held| held.handle().cast())
+        match &self.store.owner {
+            Owner::Transaction(held) => _ = held.handle(),
+            Owner::Statement(running) => {
+                assert!(running.get() > 0, "used outside its statement's AFTER triggers")
+            }
+        }
+        self.store.raw
+    }
+
+    fn store_to_read(&self) -> *mut sys::Tuplestorestate {
+        if let Access::ReadFirst(checked) = self.access {
+            assert_eq!(checked, self.len(), "rows were added under an earlier layout");
+        }
+        self.store()
+    }
+
+    fn store_to_write(&self) -> *mut sys::Tuplestorestate {
+        assert!(self.access == Access::Write && self.store.readers.get() == 0);
+        self.store()
     }
 
     pub fn len(&self) -> u64 {
@@ -50,15 +123,15 @@ impl Rows {
 
     /// Adds a row that has this store's layout.
     pub fn push(&self, row: Row) {
-        assert!(self.held.is_some() && row.width() == self.layout.places.len());
+        self.layout.row_type.require(row);
         // SAFETY: the store is ours, and it copies the row.
-        unsafe { sys::tuplestore_puttupleslot(self.store(), row.slot) }
+        unsafe { sys::tuplestore_puttupleslot(self.store_to_write(), row.slot) }
     }
 
     /// Adds these columns of a row, leaving the others NULL. Values kept out of line are fetched,
     /// because a TRUNCATE or a rewrite could take them away.
     pub fn push_columns(&self, row: Row, columns: &[i16]) {
-        assert!(self.held.is_some());
+        let row_type = &self.layout.row_type;
         static ARRAYS: Backend<(Vec<Datum>, Vec<bool>)> = Backend::new((Vec::new(), Vec::new()));
         let (mut values, mut nulls) = ARRAYS.replace(Default::default());
         nulls.clear();
@@ -72,15 +145,21 @@ impl Rows {
                 let Some(mut datum) = row.datum(index) else {
                     continue;
                 };
-                if row.attribute(index).attlen == -1 && pgrx::varatt_is_1b_e(datum.cast_mut_ptr()) {
-                    let arena = fetched.get_or_insert_with(Arena::scratch);
+                let attribute = row.attribute(index);
+                assert!(
+                    row.source == row_type.source
+                        || (!attribute.attisdropped
+                            && row_type.type_at(index) == Some(attribute.atttypid))
+                );
+                if attribute.attlen == -1 && pgrx::varatt_is_1b_e(datum.cast_mut_ptr()) {
+                    let arena = fetched.get_or_insert_with(Arena::lasting);
                     datum = arena.enter(|| sys::detoast_external_attr(datum.cast_mut_ptr())).into();
                 }
                 (values[index], nulls[index]) = (datum, false);
             }
             let descriptor = (*row.slot).tts_tupleDescriptor;
             sys::tuplestore_putvalues(
-                self.store(),
+                self.store_to_write(),
                 descriptor,
                 values.as_mut_ptr(),
                 nulls.as_mut_ptr(),
@@ -91,8 +170,12 @@ impl Rows {
 
     /// Adds a row and its notes, to a store whose layout came from [`Layout::with_notes`].
     pub fn push_with_notes(&self, row: Row, notes: &[&str]) {
-        assert_eq!(row.width() + notes.len(), self.layout.places.len());
-        Arena::scratch().enter(|| {
+        let row_type = &self.layout.row_type;
+        assert_eq!(row.width() + notes.len(), row_type.width());
+        row_type.require_leading(row, row.width());
+        let is_text = |index| row_type.type_at(index) == Some(sys::TEXTOID);
+        assert!((row.width()..row_type.width()).all(is_text));
+        with_scratch(|| {
             // SAFETY: makes a text datum from a C string.
             let note = |text: &&str| Some(unsafe { sys::cstring_to_text(allocated(text)) }.into());
             let values =
@@ -106,7 +189,16 @@ impl Rows {
     /// The same rows, read through a later layout of their table. Every column that holds a value
     /// must have kept its type.
     pub fn viewed_as(&self, layout: &Rc<Layout>) -> Self {
-        Self { layout: Rc::clone(layout), ..self.clone() }
+        let changed = self.layout.row_type.changed_in(&layout.row_type);
+        // Only the layout that the rows were written under says what they hold.
+        assert!(self.access == Access::Write);
+        let access = if changed.is_empty() {
+            Access::Read
+        } else {
+            self.for_each(|row| assert!(changed.iter().all(|index| row.is_null(*index))));
+            Access::ReadFirst(self.len())
+        };
+        Self { store: Rc::clone(&self.store), layout: Rc::clone(layout), access }
     }
 
     /// A new place to read from. The store keeps each one until it ends.
@@ -117,7 +209,7 @@ impl Rows {
                 sys::tuplestore_alloc_read_pointer(self.store(), sys::EXEC_FLAG_REWIND as c_int);
             sys::tuplestore_select_read_pointer(self.store(), pointer);
             sys::tuplestore_rescan(self.store());
-            Bookmark { pointer, position: Rc::default() }
+            Bookmark { store: self.store.serial, pointer, position: Rc::default() }
         }
     }
 
@@ -127,15 +219,11 @@ impl Rows {
 
     /// Reads on from a bookmark of this store.
     pub fn resume(&self, bookmark: Bookmark) -> Cursor<'_> {
-        Cursor {
-            store: self.store(),
-            end: self.len(),
-            bookmark,
-            reader: Some(
-                self.layout.spare_reader.take().unwrap_or_else(|| Reader::new(&self.layout)),
-            ),
-            rows: self,
-        }
+        assert_eq!(bookmark.store, self.store.serial, "a bookmark of another store");
+        let (store, end) = (self.store_to_read(), self.len());
+        let reader = self.layout.spare_reader.take().unwrap_or_else(|| Reader::new(&self.layout));
+        self.store.readers.update(|count| count + 1);
+        Cursor { store, end, bookmark, on_row: false, reader: Some(reader), rows: self }
     }
 
     pub fn for_each(&self, mut visit: impl FnMut(Row)) {
@@ -155,13 +243,14 @@ impl Rows {
                 enrtype: sys::EphemeralNameRelationType::ENR_NAMED_TUPLESTORE,
                 enrtuples: self.len() as f64,
             },
-            reldata: self.store().cast(),
+            reldata: self.store_to_read().cast(),
         })
     }
 }
 
 #[derive(Clone)]
 pub struct Bookmark {
+    store: u64,
     pointer: c_int,
     position: Rc<Cell<u64>>,
 }
@@ -178,6 +267,7 @@ pub struct Cursor<'a> {
     store: *mut sys::Tuplestorestate,
     end: u64,
     bookmark: Bookmark,
+    on_row: bool,
     reader: Option<Reader>,
     rows: &'a Rows,
 }
@@ -201,8 +291,10 @@ impl Reader {
 }
 
 impl Drop for Cursor<'_> {
-    /// The slot frees a row that came from disk when it is given the next, and reads no other.
+    /// The slot need not be cleared: its old row is never read again, and is freed, if it came from
+    /// disk, when the next cursor stores one.
     fn drop(&mut self) {
+        self.rows.store.readers.update(|count| count - 1);
         if !std::thread::panicking() {
             self.rows.layout.spare_reader.set(self.reader.take());
         }
@@ -218,22 +310,32 @@ impl Cursor<'_> {
         self.reader().slot
     }
 
+    /// Panics if the server has freed the store.
+    pub(super) fn row_type(&self) -> &RowType {
+        self.rows.store();
+        &self.rows.layout.row_type
+    }
+
     pub fn next(&mut self) -> Option<Row<'_>> {
         if self.bookmark.position() >= self.end {
             return None;
         }
+        let source = self.row_type().source;
         // SAFETY: inside a guard, as `advance` requires; the row lasts until the next call.
-        unsafe { sys::ffi::pg_guard_ffi_boundary(|| self.advance()).then(|| Row::new(self.slot())) }
+        unsafe {
+            sys::ffi::pg_guard_ffi_boundary(|| self.advance())
+                .then(|| Row::new(self.slot(), source))
+        }
     }
 
     /// The row that the cursor is on.
     pub fn row(&self) -> Row<'_> {
-        assert!(self.bookmark.position() > 0);
+        assert!(self.on_row);
         // SAFETY: a row has been read into the slot.
-        unsafe { Row::new(self.slot()) }
+        unsafe { Row::new(self.slot(), self.row_type().source) }
     }
 
-    /// Must run inside `pg_guard_ffi_boundary`.
+    /// Must run inside `pg_guard_ffi_boundary`, after [`Self::row_type`] has found the store live.
     pub(super) unsafe fn advance(&mut self) -> bool {
         let position = self.bookmark.position();
         if position >= self.end {
@@ -250,6 +352,7 @@ impl Cursor<'_> {
             let found = unguarded::tuplestore_gettupleslot(self.store, true, false, self.slot());
             sys::CurrentMemoryContext = caller;
             self.bookmark.position.set(position + 1);
+            self.on_row = found;
             found
         }
     }

@@ -37,8 +37,8 @@ guarded! {
     fn query_tree_mutator(query: *mut sys::Query, mutator: Mutator, context: *mut c_void, flags: c_int) -> *mut sys::Query;
 }
 
-/// Where a guard for each call would show: functions that cannot raise, and those for loops that
-/// run inside one `pg_guard_ffi_boundary`.
+/// Server functions without the guard that turns an error into a panic, which is too slow to set up
+/// for each row. Each either cannot raise, or is called inside one `pg_guard_ffi_boundary`.
 pub mod unguarded {
     use super::{TupleTableSlot, c_int, sys};
 
@@ -64,6 +64,7 @@ pub mod unguarded {
         );
 
         pub fn tuplestore_tuple_count(store: *mut sys::Tuplestorestate) -> i64;
+        pub fn GetCurrentCommandId(used: bool) -> sys::CommandId;
         pub fn GetCurrentSubTransactionId() -> sys::SubTransactionId;
         pub fn GetUserIdAndSecContext(user: *mut sys::Oid, context: *mut c_int);
         pub fn SetUserIdAndSecContext(user: sys::Oid, context: c_int);

@@ -6,8 +6,9 @@ use std::ptr;
 use pgrx::pg_guard;
 use pgrx::pg_sys::{self as sys, Oid, SubXactEvent, XactEvent};
 
-use super::memory::{Arena, Backend, Current, new_context};
+use super::memory::{Backend, Current, new_context, with_scratch};
 use super::nodes::allocate;
+use super::scope::Scope;
 use super::sys::unguarded;
 
 /// Subtransactions are numbered in the order begun, so one's descendants all have higher numbers.
@@ -66,7 +67,7 @@ static HOOKS: Backend<Option<Hooks>> = Backend::new(None);
 static EARLIER_UTILITY_HOOK: Backend<sys::ProcessUtility_hook_type> = Backend::new(None);
 
 pub fn install(hooks: Hooks) {
-    HOOKS.replace(Some(hooks));
+    assert!(HOOKS.replace(Some(hooks)).is_none(), "the hooks are installed once");
     // SAFETY: the callbacks are static, and the library is never unloaded.
     unsafe {
         EARLIER_UTILITY_HOOK.replace(sys::ProcessUtility_hook);
@@ -93,7 +94,7 @@ unsafe extern "C-unwind" fn on_utility(
         if (*(*statement).utilityStmt).type_ == sys::NodeTag::T_ConstraintsSetStmt
             && let Some(hooks) = HOOKS.get()
         {
-            sys::panic::pgrx_extern_c_guard(hooks.before_set_constraints);
+            sys::panic::pgrx_extern_c_guard(|| Scope::enter(hooks.before_set_constraints));
         }
         let next = EARLIER_UTILITY_HOOK.get().unwrap_or(unguarded::standard_ProcessUtility);
         next(statement, text, read_only, context, parameters, environment, receiver, completion);
@@ -105,7 +106,7 @@ unsafe extern "C-unwind" fn on_transaction(event: XactEvent::Type, _argument: *m
     let Some(hooks) = HOOKS.get() else { return };
     match event {
         XactEvent::XACT_EVENT_PRE_COMMIT | XactEvent::XACT_EVENT_PRE_PREPARE => {
-            (hooks.before_commit)()
+            Scope::enter(hooks.before_commit)
         }
         XactEvent::XACT_EVENT_PARALLEL_PRE_COMMIT => {}
         _ => {
@@ -135,7 +136,7 @@ pub fn with_snapshot<T>(work: impl FnOnce() -> T) -> T {
     // SAFETY: pushed and popped in step; after an error the abort pops it.
     unsafe {
         sys::PushActiveSnapshot(sys::GetTransactionSnapshot());
-        let result = Arena::scratch().enter(work);
+        let result = with_scratch(work);
         sys::PopActiveSnapshot();
         result
     }
@@ -174,9 +175,9 @@ pub fn queue_trigger(table: Oid) {
 
 static TRANSACTIONS_ENDED: Backend<u64> = Backend::new(0);
 
-/// Something with memory and temporary files that belongs to the top transaction. It has its own
-/// resource owner, so that dropping it discards its files. Closing them would flush their buffers,
-/// which can raise.
+/// A tuplestore or a temporary file that belongs to the top transaction, and so survives a
+/// savepoint's rollback. Dropping it releases its own resource owner, which deletes its files
+/// unwritten. Closing them in the usual way would flush their buffers, and that can raise.
 pub(super) struct Held {
     context: sys::MemoryContext,
     owner: sys::ResourceOwner,

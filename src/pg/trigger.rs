@@ -1,5 +1,6 @@
 //! Triggers: reading their definitions, making and dropping them, and being called as one.
 
+use std::cell::Cell;
 use std::ffi::{c_char, c_void};
 use std::ptr;
 use std::rc::Rc;
@@ -9,9 +10,12 @@ use pgrx::pg_sys::{self as sys, NodeTag, Oid};
 
 use super::call::Call;
 use super::layout::Layout;
+use super::memory::{Backend, Current, with_scratch};
 use super::nodes::{allocate, cast, items};
 use super::relation::Relation;
 use super::row::Row;
+use super::row_type::Source;
+use super::scope::{Scope, serial};
 use super::session::{as_superuser, is_replica_session};
 use super::store::Rows;
 use super::text::{allocated, from_server};
@@ -75,8 +79,8 @@ impl Relation {
     /// From the relation cache, which no snapshot affects.
     pub fn triggers(&self) -> Vec<Trigger> {
         // SAFETY: works on a copy, because converting text can rebuild the cache entry.
-        super::memory::Arena::scratch().enter(|| unsafe {
-            let Some(all) = sys::CopyTriggerDesc((*self.0).trigdesc).as_ref() else {
+        with_scratch(|| unsafe {
+            let Some(all) = sys::CopyTriggerDesc((*self.raw()).trigdesc).as_ref() else {
                 return Vec::new();
             };
             let all = std::slice::from_raw_parts(all.triggers, all.numtriggers as usize);
@@ -176,12 +180,40 @@ pub fn depth() -> i32 {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct StatementId(usize);
 
+/// For [`TriggerCall::also_fire`], in a later trigger of the same statement and relation.
 #[derive(Clone, Copy)]
-pub struct TransitionTables(*mut sys::TransitionCaptureState);
+pub struct TransitionTables {
+    capture: *mut sys::TransitionCaptureState,
+    lender: u64,
+    relation: Oid,
+}
+
+/// A statement that has lent out its transition tables. A later statement may have the same
+/// [`StatementId`], but never the same serial number.
+#[derive(Clone)]
+struct Lender {
+    statement: StatementId,
+    serial: u64,
+    /// How many of its AFTER triggers are running. The server frees the tables after the last.
+    running: Rc<Cell<usize>>,
+}
+
+static LENDERS: Backend<Vec<Lender>> = Backend::new(Vec::new());
 
 pub struct TriggerCall<'a> {
     data: &'a sys::TriggerData,
     memory: sys::MemoryContext,
+    scope: Scope,
+    /// In an AFTER trigger that has transition tables.
+    lender: Option<Lender>,
+}
+
+impl Drop for TriggerCall<'_> {
+    fn drop(&mut self) {
+        if let Some(lender) = &self.lender {
+            lender.running.update(|count| count - 1);
+        }
+    }
 }
 
 impl Call {
@@ -191,11 +223,20 @@ impl Call {
         StatementId(unsafe { (*(*self.0).flinfo).fn_mcxt } as usize)
     }
 
-    pub fn as_trigger(&self) -> TriggerCall<'_> {
+    pub(super) fn as_trigger(&self) -> TriggerCall<'_> {
         // SAFETY: the call is live, and the cast follows the tag.
         unsafe {
             match cast::<sys::TriggerData>((*self.0).context, NodeTag::T_TriggerData) {
-                Some(data) => TriggerCall { data, memory: (*(*self.0).flinfo).fn_mcxt },
+                Some(data) => {
+                    let (memory, scope) = ((*(*self.0).flinfo).fn_mcxt, Scope::current());
+                    let mut call = TriggerCall { data, memory, scope, lender: None };
+                    if !data.tg_oldtable.is_null() || !data.tg_newtable.is_null() {
+                        let lender = call.find_lender();
+                        lender.running.update(|count| count + 1);
+                        call.lender = Some(lender);
+                    }
+                    call
+                }
                 None => Error::new(
                     SqlState::TRIGGER_PROTOCOL,
                     "this function can only be called as a trigger",
@@ -253,7 +294,8 @@ impl TriggerCall<'_> {
             let callback = unsafe { &*callback.cast::<Callback>() };
             (callback.ended)(callback.statement);
         }
-        let _current = super::memory::Current::switch_to(self.memory);
+        // SAFETY: the statement's memory outlives the call.
+        let _current = unsafe { Current::switch_to(self.memory) };
         let callback = allocate(Callback {
             link: sys::MemoryContextCallback::default(),
             ended,
@@ -267,32 +309,49 @@ impl TriggerCall<'_> {
         }
     }
 
-    /// The transition tables, old and new. `layout` is the relation's. They last until the
-    /// statement's last AFTER trigger has returned, and must not be read later.
+    fn find_lender(&self) -> Lender {
+        let statement = self.statement();
+        let is_this = |lender: &&Lender| lender.statement == statement;
+        LENDERS.with(|lenders| lenders.iter().find(is_this).cloned()).unwrap_or_else(|| {
+            self.when_statement_ends(|ended| {
+                LENDERS.with(|lenders| lenders.retain(|lender| lender.statement != ended))
+            });
+            let lender = Lender { statement, serial: serial(), running: Rc::default() };
+            LENDERS.with(|lenders| lenders.push(lender.clone()));
+            lender
+        })
+    }
+
+    /// The transition tables, old and new. `layout` is the relation's. They can be read during this
+    /// call, and during later calls with transition tables for the same statement.
     pub fn transition_tables(&self, layout: &Rc<Layout>) -> [Option<Rows>; 2] {
-        // SAFETY: `enforce::statement` holds them only between triggers of one statement.
-        [self.data.tg_oldtable, self.data.tg_newtable]
-            .map(|store| (!store.is_null()).then(|| unsafe { Rows::borrowed(store, layout) }))
+        let Some(Lender { running, .. }) = &self.lender else { return [None, None] };
+        // SAFETY: the tables hold rows of the relation, which is open, and are kept until the
+        // statement's last AFTER trigger has returned.
+        unsafe {
+            assert!(layout.row_type.describes((*self.data.tg_relation).rd_att));
+            [self.data.tg_oldtable, self.data.tg_newtable]
+                .map(|store| (!store.is_null()).then(|| Rows::borrowed(store, layout, running)))
+        }
     }
 
     /// In a BEFORE statement trigger: a handle on all of the statement's transition tables.
     pub fn all_transition_tables(&self) -> TransitionTables {
-        let _current = super::memory::Current::switch_to(self.memory);
+        // Inside a subtransaction, a rollback would free the tables that this opens.
+        assert!(self.is_before() && !self.is_for_a_row() && self.scope.is_current());
         // SAFETY: a statement is running, so this finds the tables that it has opened, and opens
         // the others. The result lives in the statement's memory.
-        TransitionTables(unsafe {
-            let relation = self.data.tg_relation;
-            sys::MakeTransitionCaptureState(
-                (*relation).trigdesc,
-                (*relation).rd_id,
-                sys::CmdType::CMD_MERGE,
-            )
-        })
+        let capture = unsafe {
+            let _current = Current::switch_to(self.memory);
+            let triggers = (*self.data.tg_relation).trigdesc;
+            sys::MakeTransitionCaptureState(triggers, self.relation(), sys::CmdType::CMD_MERGE)
+        };
+        TransitionTables { capture, lender: self.find_lender().serial, relation: self.relation() }
     }
 
     /// In a BEFORE UPDATE statement trigger on a partitioned table: see [`super::merge`].
     pub fn mend_merge_capture(&self) {
-        assert!(self.event() == Event::Update);
+        assert!(self.event() == Event::Update && self.is_before() && !self.is_for_a_row());
         // SAFETY: only the executor fires such a trigger, which it prepares in its own memory.
         unsafe { super::merge::mend_capture(self.memory, self.data.tg_relation) }
     }
@@ -300,11 +359,13 @@ impl TriggerCall<'_> {
     /// In an AFTER trigger of the same statement and relation: has `trigger`, which is an AFTER
     /// statement trigger on INSERT or DELETE, fire too before the statement ends, and no other.
     pub fn also_fire(&self, trigger: Oid, event: Event, tables: TransitionTables) {
+        assert!(!self.is_before());
+        assert!(tables.lender == self.find_lender().serial && tables.relation == self.relation());
         // SAFETY: queuing reads only the relation and its triggers from `target`, and keeps
         // neither pointer. It needs executor state only for WHEN clauses, which ours have none of.
         unsafe {
             let relation = self.data.tg_relation;
-            let mut only = *(*relation).trigdesc;
+            let mut only = *(*relation).trigdesc.as_ref().expect("the relation has triggers");
             let all = std::slice::from_raw_parts(only.triggers, only.numtriggers as usize);
             let mut wanted = *all
                 .iter()
@@ -317,8 +378,10 @@ impl TriggerCall<'_> {
                 ..Default::default()
             };
             match event {
-                Event::Insert => sys::ExecASInsertTriggers(ptr::null_mut(), &mut target, tables.0),
-                _ => sys::ExecASDeleteTriggers(ptr::null_mut(), &mut target, tables.0),
+                Event::Insert => {
+                    sys::ExecASInsertTriggers(ptr::null_mut(), &mut target, tables.capture)
+                }
+                _ => sys::ExecASDeleteTriggers(ptr::null_mut(), &mut target, tables.capture),
             }
         }
     }
@@ -327,7 +390,7 @@ impl TriggerCall<'_> {
     pub fn row(&self) -> Row<'_> {
         assert!(!self.data.tg_trigslot.is_null());
         // SAFETY: the slot holds the row during the call.
-        unsafe { Row::new(self.data.tg_trigslot) }
+        unsafe { Row::new(self.data.tg_trigslot, Source::new()) }
     }
 
     /// For a row trigger on UPDATE or DELETE: where the old row lies.

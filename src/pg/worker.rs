@@ -4,15 +4,28 @@ use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
 use pgrx::bgworkers::{BackgroundWorker, BackgroundWorkerBuilder, SignalWakeFlags};
-use pgrx::pg_sys::{self as sys, Oid};
+use pgrx::pg_sys::Oid;
 
+use super::scope::Scope;
 use super::session;
 
-/// Asks for a failure log worker in this database. If no slot is free, nothing happens.
-pub fn start() {
-    let _no_need_to_wait = BackgroundWorkerBuilder::new("croft_checks failure log")
-        .set_library("croft_checks")
-        .set_function("croft_failure_worker")
+/// An exported function that a worker can start in. Only `export!` makes one.
+#[derive(Clone, Copy)]
+pub struct Main(&'static str);
+
+impl Main {
+    /// # Safety
+    /// `symbol` must be a function of this library that takes a database's OID as a datum.
+    pub const unsafe fn new(symbol: &'static str) -> Self {
+        Self(symbol)
+    }
+}
+
+/// Asks for a worker in this database, shown as `name`. If no slot is free, nothing happens.
+pub fn start(name: &str, main: Main) {
+    let _no_need_to_wait = BackgroundWorkerBuilder::new(name)
+        .set_library(env!("CARGO_PKG_NAME"))
+        .set_function(main.0)
         .set_argument(Some(session::database().into()))
         .enable_spi_access()
         .load_dynamic();
@@ -34,7 +47,7 @@ impl Worker {
             (c"transaction_timeout", "0"),
         ];
         for (name, value) in settings {
-            session::set(name, value, sys::GucContext::PGC_SUSET, sys::GucAction::GUC_ACTION_SET);
+            super::settings::set_as_superuser(name, value);
         }
         Self(())
     }
@@ -46,5 +59,5 @@ impl Worker {
 }
 
 pub fn in_transaction<T>(work: impl FnOnce() -> T) -> T {
-    BackgroundWorker::transaction(AssertUnwindSafe(work))
+    BackgroundWorker::transaction(AssertUnwindSafe(|| Scope::enter(work)))
 }

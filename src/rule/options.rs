@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Properties, Quarantine, Rate, Rule, Subject, Timing};
+use super::{EXPRESSION, Properties, Quarantine, Rate, Rule, Subject, Timing};
 use crate::error::{Error, Result};
 
 const MAX_NAME_BYTES: usize = 255;

@@ -185,3 +185,13 @@ fn a_first_write_at_the_stacks_limit_does_not_spoil_later_ones() {
     db.rejects("INSERT INTO t VALUES (0)").by(&name);
     assert_eq!(db.rows("TABLE t ORDER BY a"), ["1", "2"]);
 }
+
+#[test]
+fn only_an_overflow_of_the_grammar_is_called_too_deep() {
+    let db = Db::new("CREATE TABLE t (a int, s text)");
+    let deep = format!("{}a > 0{}", "(".repeat(20_000), ")".repeat(20_000));
+    db.fails(&add_check("t", &deep, "")).code("54001").says("nested too deeply");
+    let padding = "x".repeat(2000);
+    let mistyped = format!("s <> '{padding}' AND s = 'a' 'memory exhausted at'");
+    db.fails(&add_check("t", &mistyped, "")).code("42P17");
+}

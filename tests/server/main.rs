@@ -10,6 +10,7 @@ mod demo;
 mod drops;
 mod dumps;
 mod encodings;
+mod entry_points;
 mod expressions;
 mod failure_log;
 mod faults;

@@ -22,10 +22,10 @@ pub fn measure<T: Default>(
     sql: impl FnOnce(&str) -> String,
     read: impl Fn(Row) -> T,
 ) -> (u64, T) {
-    let (source, sight) = input.whole();
+    let (source, snapshot) = input.whole();
     let (inputs, mut found) = (source.inputs(), (0, T::default()));
     let purpose = MEASURE.variant(inputs.len() as u64);
-    check.query(purpose, || sql(&source.name(check)), &inputs, sight, &mut |row| {
+    check.query(purpose, || sql(&source.name(check)), &inputs, snapshot, &mut |row| {
         found = (row.count(0), read(row));
         true
     });

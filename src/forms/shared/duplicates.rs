@@ -5,7 +5,7 @@ use crate::check::form::Input;
 use crate::check::queries::{PlanKey, Purpose};
 use crate::check::sql::Source;
 use crate::check::{Check, sql};
-use crate::pg::query::Sight;
+use crate::pg::query::Snapshot;
 use crate::pg::store::Rows;
 use crate::report::{Finding, Sample, Scope, Verdict};
 
@@ -63,16 +63,16 @@ pub fn rows_sql(
 }
 
 pub fn evaluate(check: &Check, compiled: &Compiled, nulls: Nulls, input: Input) -> Verdict {
-    let (source, sight) = input.whole();
+    let (source, snapshot) = input.whole();
     let purpose = match source {
         Source::Table => Purpose::Survey,
         Source::Batch(_) => IN_BATCH.variant(0),
     };
     let (name, inputs) = (|| source.name(check), source.inputs());
     let counts =
-        check.counts(purpose, || counting_sql(compiled, nulls, &name(), None), &inputs, sight);
+        check.counts(purpose, || counting_sql(compiled, nulls, &name(), None), &inputs, snapshot);
     let rows = || rows_sql(check, compiled, nulls, &name(), None);
-    verdict(check, source.scope(), &counts, || check.sample(rows, &inputs, sight))
+    verdict(check, source.scope(), &counts, || check.sample(rows, &inputs, snapshot))
 }
 
 /// The table's duplicates among the keys of `written`, rows with a NULL apart.
@@ -80,9 +80,9 @@ pub fn among_keys(check: &Check, compiled: &Compiled, written: &Rows) -> Verdict
     let (table, nulls, narrowing) =
         (&check.table.sql, Nulls::LeftOut, || sql::shares_keys(compiled, 0));
     let query = || counting_sql(compiled, nulls, table, Some(&narrowing()));
-    let counts = check.counts(AMONG_KEYS.variant(0), query, &[written], Sight::Latest);
+    let counts = check.counts(AMONG_KEYS.variant(0), query, &[written], Snapshot::Latest);
     let rows = || rows_sql(check, compiled, nulls, table, Some(&narrowing()));
-    verdict(check, Scope::Table, &counts, || check.sample(rows, &[written], Sight::Latest))
+    verdict(check, Scope::Table, &counts, || check.sample(rows, &[written], Snapshot::Latest))
 }
 
 /// `counts` are those of [`counting_sql`].

@@ -9,7 +9,7 @@ use crate::check::{Check, reference, sql};
 use crate::error::{Error, SqlState};
 use crate::pg::binder::ROW;
 use crate::pg::error::attempt;
-use crate::pg::query::{Sight, input_name};
+use crate::pg::query::{Snapshot, input_name};
 use crate::pg::store::Rows;
 use crate::pg::transaction;
 use crate::report::{Finding, Scope, Verdict};
@@ -20,21 +20,21 @@ static AFFECTED_ROWS: PlanKey = PlanKey::new();
 
 pub fn evaluate(check: &Check, compiled: &Compiled, input: Input) -> Verdict {
     let Input::Changes { changes, .. } = input else {
-        let (source, sight) = input.whole();
-        return every_row(check, compiled, source, sight);
+        let (source, snapshot) = input.whole();
+        return every_row(check, compiled, source, snapshot);
     };
-    let on = |sight| match Change::any_whole(changes) {
-        true => every_row(check, compiled, Source::Table, sight),
-        false => affected_rows(check, compiled, changes, sight),
+    let on = |snapshot| match Change::any_whole(changes) {
+        true => every_row(check, compiled, Source::Table, snapshot),
+        false => affected_rows(check, compiled, changes, snapshot),
     };
-    let verdict = on(Sight::Latest);
+    let verdict = on(Snapshot::Latest);
     // As with a foreign key, a serial order must explain what this transaction has seen too.
     let own_rows = changes.iter().any(|change| matches!(change, Change::Own(_)));
     let twice = own_rows && check.blocks() && transaction::is_serializable();
     let acceptable = |verdict: &Verdict| {
         verdict.ok() || check.options().tolerates(verdict.failing, verdict.checked)
     };
-    if twice && acceptable(&verdict) && !acceptable(&on(Sight::Transaction)) {
+    if twice && acceptable(&verdict) && !acceptable(&on(Snapshot::Transaction)) {
         let message = format!(
             "could not serialize access: check \"{}\" holds only with another transaction's changes",
             check.label.name
@@ -46,32 +46,41 @@ pub fn evaluate(check: &Check, compiled: &Compiled, input: Input) -> Verdict {
     verdict
 }
 
-fn every_row(check: &Check, compiled: &Compiled, source: Source, sight: Sight) -> Verdict {
+fn every_row(check: &Check, compiled: &Compiled, source: Source, snapshot: Snapshot) -> Verdict {
     let (name, inputs) = (|| source.name(check), source.inputs());
     let purpose = FAILING_ROWS.variant(inputs.len() as u64);
-    let (failing, sample) =
-        check.tally(purpose, || sql::failing_rows(check, compiled, &name(), None), &inputs, sight);
+    let (failing, sample) = check.tally(
+        purpose,
+        || sql::failing_rows(check, compiled, &name(), None),
+        &inputs,
+        snapshot,
+    );
     let checked = match source {
         Source::Batch(rows) if compiled.filter.is_none() => rows.len(),
         _ => check.counts(
             COUNTED_ROWS.variant(inputs.len() as u64),
             || sql::count_rows(compiled, &name(), None),
             &inputs,
-            sight,
+            snapshot,
         )[0],
     };
     Verdict::new(&check.label, source.scope(), Finding::Rows, failing, checked).with_sample(sample)
 }
 
-fn affected_rows(check: &Check, compiled: &Compiled, changes: &[Change], sight: Sight) -> Verdict {
+fn affected_rows(
+    check: &Check,
+    compiled: &Compiled,
+    changes: &[Change],
+    snapshot: Snapshot,
+) -> Verdict {
     if let [Change::Own(rows)] = changes
-        && reference::all_have_parents(check, compiled, rows, sight)
+        && reference::all_have_parents(check, compiled, rows, snapshot)
     {
         return Verdict::new(&check.label, Scope::Batch, Finding::Rows, 0, rows.len());
     }
     let as_written = !check.options().is_deferred() && !check.options().guard;
     if let (true, [Change::Own(rows)]) = (as_written, changes) {
-        return every_row(check, compiled, Source::Batch(rows), sight);
+        return every_row(check, compiled, Source::Batch(rows), snapshot);
     }
     // A version may since have been updated or deleted, so it only says where to look.
     let (mut written, mut suspects) = (0, Vec::new());
@@ -80,7 +89,7 @@ fn affected_rows(check: &Check, compiled: &Compiled, changes: &[Change], sight: 
             Change::Own(rows) => {
                 written += rows.len();
                 suspects.extend(
-                    failing_versions(check, compiled, rows, sight).map(|rows| (None, rows)),
+                    failing_versions(check, compiled, rows, snapshot).map(|rows| (None, rows)),
                 );
             }
             Change::Read(link, rows) => suspects.push((Some(*link), rows.clone())),
@@ -105,14 +114,14 @@ fn affected_rows(check: &Check, compiled: &Compiled, changes: &[Change], sight: 
         purpose,
         || sql::failing_rows(check, compiled, table, Some(&narrowing())),
         &inputs,
-        sight,
+        snapshot,
     );
     if !verdict.ok() && suspects.iter().any(|(link, _)| link.is_some()) {
         let affected = check.counts(
             Purpose::Once,
             || sql::count_rows(compiled, table, Some(&narrowing())),
             &inputs,
-            sight,
+            snapshot,
         )[0];
         (verdict.scope, verdict.checked) = (Scope::Table, affected.max(written));
     }
@@ -125,12 +134,12 @@ fn failing_versions(
     check: &Check,
     compiled: &Compiled,
     versions: &Rows,
-    sight: Sight,
+    snapshot: Snapshot,
 ) -> Option<Rows> {
     let mut failing: Option<Rows> = None;
     let outcome = attempt(|| {
         let query = || sql::failing_rows(check, compiled, &input_name(0), None);
-        check.query(FAILING_ROWS.variant(1), query, &[versions], sight, &mut |row| {
+        check.query(FAILING_ROWS.variant(1), query, &[versions], snapshot, &mut |row| {
             failing.get_or_insert_with(|| Rows::new(&check.table.layout)).push(row);
             true
         });

@@ -7,7 +7,7 @@ use crate::error::{Error, SqlState};
 use crate::manage::editor::{Editor, align_tree};
 use crate::pg::error::rolled_back;
 use crate::pg::event::Ddl;
-use crate::pg::query::{Analysed, Sight};
+use crate::pg::query::{Analysed, Snapshot};
 use crate::pg::relation::{
     Lock, Relation, {self},
 };
@@ -189,7 +189,7 @@ fn former_parents(tables: Vec<Oid>) -> Vec<Oid> {
     session::as_superuser(|| {
         Analysed::new(&sql, Default::default(), &[]).plan(false).run(
             Default::default(),
-            Sight::BeforeCommand,
+            Snapshot::BeforeCommand,
             &mut |row| {
                 parents.push(Oid::from_u32(row.count(0) as u32));
                 true

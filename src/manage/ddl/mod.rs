@@ -12,10 +12,11 @@ use reprint::Mode;
 
 use crate::catalog::quarantine::{self, Follower};
 use crate::pg::error::rolled_back;
-use crate::pg::event::{Change, Command, Ddl, Subject};
+use crate::pg::event::{Change, Command, Ddl, NewName, Subject};
 use crate::pg::relation::{Lock, Relation, owner_of};
 use crate::pg::session::acts_as;
 use crate::pg::{Backend, Oid};
+use crate::rule::Rename;
 
 /// What a command's start has found out, which its end can no longer.
 #[derive(Default)]
@@ -51,6 +52,10 @@ pub fn before(ddl: &Ddl) {
     let mut notes = Notes::default();
     match ddl.command() {
         Command::Rename(subject, rename) => {
+            let rename = rename.map(|rename| match rename {
+                NewName::Name { old, new } => Rename::Name { old, new },
+                NewName::EnumLabel { old, new } => Rename::EnumLabel { old, new },
+            });
             if let Subject::Relation(table, _) | Subject::Column(table) = subject {
                 notes.quarantines = quarantine::followers(table);
             }
@@ -97,6 +102,7 @@ pub fn after(ddl: &Ddl) {
             restore::triggers_created(false);
         }
         Command::CreateTrigger { replaces } => restore::triggers_created(replaces.is_some()),
+        Command::CommentOnTrigger(table) => restore::trigger_commented(table),
         Command::Define(_) => {
             capture.iter().for_each(|capture| reprint::follow(capture, Mode::Redefined))
         }

@@ -1,11 +1,13 @@
-//! The keys that a statement has written so far, in bounded memory.
+//! A set of keys, compared as their types compare, in bounded memory.
 //!
 //! Keys go into a log, where each points back to the last one in its bucket. The log's start moves
 //! to a temporary file past `work_mem`. Each bucket has a small Bloom filter, so a new key rarely
 //! has to read the file.
 
-use crate::pg::session::work_mem_bytes;
-use crate::pg::store::TempFile;
+use super::keys::{Codec, EncodedKey, Hasher};
+use super::row::Row;
+use super::session::work_mem_bytes;
+use super::store::TempFile;
 
 /// 16 MB of buckets: about ten keys each at ten million keys.
 const MOST_BUCKETS: usize = 1 << 20;
@@ -19,7 +21,15 @@ struct Bucket {
     filter: u64,
 }
 
-pub struct Seen {
+/// A key that a set did not hold when it was looked up.
+pub struct NewKey {
+    hash: u32,
+    key: EncodedKey,
+}
+
+pub struct KeySet {
+    hasher: Hasher,
+    codec: Codec,
     buckets: Vec<Bucket>,
     count: usize,
     file: Option<TempFile>,
@@ -48,9 +58,11 @@ fn filter_bits(hash: u32) -> u64 {
     1 << (mixed >> 58) | 1 << (mixed >> 52 & 63) | 1 << (mixed >> 46 & 63)
 }
 
-impl Seen {
-    pub fn new() -> Self {
+impl KeySet {
+    pub fn new(hasher: &Hasher, codec: &Codec) -> Self {
         Self {
+            hasher: hasher.clone(),
+            codec: codec.clone(),
             buckets: vec![Bucket::default(); 16],
             count: 0,
             file: None,
@@ -59,7 +71,15 @@ impl Seen {
         }
     }
 
-    pub fn contains(&self, hash: u32, is_same_key: impl Fn(&[u8]) -> bool) -> bool {
+    /// `None` if the set holds these keys. Otherwise what [`Self::insert`] needs to add them.
+    pub fn if_new(&self, keys: Row) -> Option<NewKey> {
+        let hash = self.hasher.hash(keys);
+        // SAFETY: the log holds only keys that `insert` has checked against our codec.
+        let is_same_key = |bytes: &[u8]| unsafe { self.codec.equals_bytes(keys, bytes) };
+        (!self.contains(hash, is_same_key)).then(|| NewKey { hash, key: self.codec.encode(keys) })
+    }
+
+    fn contains(&self, hash: u32, is_same_key: impl Fn(&[u8]) -> bool) -> bool {
         let bucket = self.buckets[hash as usize % self.buckets.len()];
         let mut next =
             if bucket.filter & filter_bits(hash) == filter_bits(hash) { bucket.last } else { 0 };
@@ -75,7 +95,9 @@ impl Seen {
         false
     }
 
-    pub fn insert(&mut self, hash: u32, key: &[u8]) {
+    pub fn insert(&mut self, NewKey { hash, key }: NewKey) {
+        self.codec.require_own(&key);
+        let key = &key.bytes;
         let start = self.tail.len();
         self.tail.extend(
             [0; 8]

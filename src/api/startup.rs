@@ -1,0 +1,35 @@
+//! What happens when a backend loads the library.
+
+use crate::capture::statement;
+use crate::engine::{commit, txn};
+use crate::manage::ddl;
+use crate::pg::export;
+use crate::pg::transaction::{
+    Hooks, {self},
+};
+use crate::settings;
+
+export!(on_load => install);
+
+fn install() {
+    settings::install();
+    transaction::install(TRANSACTION_HOOKS);
+}
+
+const TRANSACTION_HOOKS: Hooks = Hooks {
+    before_commit: || {
+        statement::refuse_unjudged();
+        commit::before_commit();
+    },
+    before_set_constraints: commit::before_set_constraints,
+    ended: || {
+        statement::discard_from(0);
+        txn::end();
+        ddl::clear();
+    },
+    released: txn::release,
+    rolled_back: |own| {
+        statement::discard_from(own);
+        txn::roll_back(own);
+    },
+};
