@@ -55,5 +55,6 @@ mod suggest;
 mod surface;
 mod two_writers;
 mod unique;
+mod upgrade;
 mod views;
 mod write_paths;
