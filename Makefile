@@ -37,7 +37,11 @@ lint: setup
 	@scripts/lint
 
 bench: setup
-	@PROFILE=release scripts/with-postgres cargo run --release -p bench -- $(BENCH)
+ifneq ($(filter --instructions,$(BENCH)),)
+	@command -v valgrind >/dev/null || scripts/setup valgrind
+endif
+	@PROFILE=release CROFT_HEADERS="$$("$(PG_CONFIG)" --includedir-server)" \
+		scripts/with-postgres cargo run --release -p bench -- $(BENCH)
 
 install: setup
 	@PROFILE=release scripts/install "$(DESTDIR)"

@@ -31,6 +31,10 @@ impl Lab {
         Self { cluster, files: HashMap::new(), templates: HashMap::new() }
     }
 
+    pub fn cluster(&self) -> &Cluster {
+        &self.cluster
+    }
+
     pub fn version(&self) -> String {
         self.cluster.admin().value("SHOW server_version")
     }

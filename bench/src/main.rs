@@ -1,5 +1,8 @@
 //! The benchmark. `bench/README.md` gives its options and its method.
 
+mod callgrind;
+mod counts;
+mod instructions;
 mod lab;
 mod line;
 mod lines;
@@ -7,6 +10,7 @@ mod options;
 mod orders;
 mod race;
 mod rules;
+mod runner;
 mod side;
 mod table;
 mod watch;
@@ -36,6 +40,9 @@ fn run() -> Result<(), String> {
             println!("{:26}{}", line.name, line.work);
         }
         return Ok(());
+    }
+    if options.instructions {
+        return instructions::run(&options, &groups);
     }
 
     let mut lab = Lab::start();

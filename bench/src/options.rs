@@ -1,10 +1,13 @@
 //! The command line.
 
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 
 use crate::line::Group;
 
-const USAGE: &str = "usage: make bench BENCH='[--list] [--scale=0.01] [--rounds=7] [NAME...]'";
+const USAGE: &str = "\
+usage: make bench BENCH='[--list] [--scale=0.01] [--rounds=7] [NAME...]'
+       make bench BENCH='--instructions [--scale=0.01] [--save=FILE] [--compare=FILE] [NAME...]'";
 
 /// The share of the stated rows that a run uses.
 #[derive(Clone, Copy, PartialEq)]
@@ -12,6 +15,8 @@ pub struct Scale(pub f64);
 
 impl Scale {
     pub const FULL: Self = Self(1.0);
+    /// Callgrind runs a backend some fifty times slower.
+    const COUNTED: Self = Self(0.01);
 
     /// Never so few that a rule has no row to fail.
     pub fn of(self, full: u64) -> u64 {
@@ -24,12 +29,26 @@ pub struct Options {
     /// Overrides each group's own number.
     pub rounds: Option<usize>,
     pub list: bool,
+    /// Count instructions instead of reading the clock.
+    pub instructions: bool,
+    pub save: Option<PathBuf>,
+    pub compare: Option<PathBuf>,
     names: Vec<String>,
 }
 
 impl Options {
     pub fn parse(arguments: impl Iterator<Item = String>) -> Result<Self, String> {
-        let mut options = Self { scale: Scale::FULL, rounds: None, list: false, names: Vec::new() };
+        let arguments: Vec<String> = arguments.collect();
+        let instructions = arguments.iter().any(|argument| argument == "--instructions");
+        let mut options = Self {
+            scale: if instructions { Scale::COUNTED } else { Scale::FULL },
+            rounds: None,
+            list: false,
+            instructions,
+            save: None,
+            compare: None,
+            names: Vec::new(),
+        };
         for argument in arguments {
             let invalid = || format!("invalid option {argument}\n{USAGE}");
             match argument.split_once('=') {
@@ -37,10 +56,13 @@ impl Options {
                     let share = share.parse().ok().filter(|share| (0.001..=10.0).contains(share));
                     options.scale = Scale(share.ok_or_else(invalid)?);
                 }
-                Some(("--rounds", rounds)) => {
+                Some(("--rounds", rounds)) if !instructions => {
                     let rounds: NonZeroUsize = rounds.parse().map_err(|_| invalid())?;
                     options.rounds = Some(rounds.get());
                 }
+                Some(("--save", file)) if instructions => options.save = Some(file.into()),
+                Some(("--compare", file)) if instructions => options.compare = Some(file.into()),
+                _ if argument == "--instructions" => {}
                 _ if argument == "--list" => options.list = true,
                 _ if argument.starts_with('-') => return Err(invalid()),
                 _ => options.names.push(argument),

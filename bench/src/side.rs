@@ -49,6 +49,17 @@ impl Side {
     }
 }
 
+/// Each side once, in order.
+pub fn distinct<'a>(sides: impl IntoIterator<Item = &'a Side>) -> Vec<&'a Side> {
+    let mut found: Vec<&Side> = Vec::new();
+    for side in sides {
+        if !found.contains(&side) {
+            found.push(side);
+        }
+    }
+    found
+}
+
 #[derive(Clone, PartialEq)]
 pub enum Work {
     Steps(Vec<Step>),

@@ -47,7 +47,7 @@ fn duration(seconds: f64) -> String {
     format!("{:.decimals$} ms", seconds * 1000.0)
 }
 
-fn ratio(ratio: f64) -> String {
+pub fn ratio(ratio: f64) -> String {
     let decimals: usize = if ratio < 0.1 { 3 } else { 2 };
     format!("{ratio:.decimals$}")
 }
