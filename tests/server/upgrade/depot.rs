@@ -255,3 +255,12 @@ pub fn assert_follows_ddl(conn: &Conn) {
         ["customers_pkey", "ledger_entry_idx", "orders_customer_idx"]
     );
 }
+
+/// A restore keeps the positions of the dump, which may have gaps. A table's next edit closes them.
+pub fn without_gaps(db: Db) -> Db {
+    db.admin().run(
+        "SELECT croft.drop_check(tbl, croft.add_check(tbl, 'true'))
+         FROM (SELECT DISTINCT tbl FROM croft.checks) checked",
+    );
+    db
+}

@@ -242,7 +242,7 @@ fn structure(db: &Db) -> Vec<String> {
 fn an_updated_database_and_a_restored_one_have_the_structure_of_a_new_one() {
     let fresh = structure(&depot::made_afresh());
     assert_same_lines(&structure(&depot::after_update()), &fresh);
-    assert_same_lines(&structure(&depot::restored()), &fresh);
+    assert_same_lines(&structure(&depot::without_gaps(depot::restored())), &fresh);
 }
 
 #[test]
