@@ -1,5 +1,5 @@
 //! Works round a server bug: a MERGE into a partitioned table that both inserts and updates fills
-//! its transition tables wrongly. No release is known to have a fix, so this runs on all of them.
+//! its transition tables wrongly. It is CVE-2026-116312, fixed in 15.20, 16.16, 17.12 and 18.7.
 //!
 //! When the server routes an inserted row, it leaves a pointer to that row in the capture state.
 //! Every later update then captures that row, or what is left of its memory, in place of its own.
@@ -7,12 +7,27 @@
 //! the bug too, but would stop COPY from writing them in batches.
 
 use std::ptr;
+use std::sync::LazyLock;
 
 use pgrx::pg_sys::{self as sys, Datum, ExprState, NodeTag};
 
 use super::memory::{Backend, Current};
 use super::nodes::{allocate, cast, items};
 use super::sys as port;
+use super::text::from_server;
+
+/// Asks the running server, which may be another minor release than the one we were built for.
+fn server_has_the_bug() -> bool {
+    // SAFETY: the setting exists, and its value is copied at once.
+    let version =
+        unsafe { from_server(sys::GetConfigOption(c"server_version_num".as_ptr(), false, false)) };
+    has_the_bug(version.parse().expect("a version number"))
+}
+
+fn has_the_bug(version: u32) -> bool {
+    const FIRST_FIXED: [u32; 4] = [150_020, 160_016, 170_012, 180_007];
+    FIRST_FIXED.iter().any(|fixed| version / 10_000 == fixed / 10_000 && version < *fixed)
+}
 
 /// Takes the place of an UPDATE action's WHEN condition, which runs before each of its updates.
 #[repr(C)]
@@ -70,6 +85,10 @@ unsafe fn executor<'a>(memory: sys::MemoryContext) -> &'a sys::EState {
 /// alone. `memory` must be that of a running
 /// statement which updates the table.
 pub(super) unsafe fn mend_capture(memory: sys::MemoryContext, table: sys::Relation) {
+    static IS_NEEDED: LazyLock<bool> = LazyLock::new(server_has_the_bug);
+    if !*IS_NEEDED {
+        return;
+    }
     // SAFETY: a running executor has set up all of its result relations. An UPDATE action has a
     // projection, whose parent is its ModifyTable node.
     unsafe {
@@ -102,5 +121,16 @@ pub(super) unsafe fn mend_capture(memory: sys::MemoryContext, table: sys::Relati
             let original = (*action).mas_whenqual;
             (*action).mas_whenqual = allocate(Condition { state, original, capture }).cast();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::has_the_bug;
+
+    #[test]
+    fn only_releases_before_the_fix_are_mended() {
+        assert!([150_000, 150_019, 160_015, 170_011, 180_006].into_iter().all(has_the_bug));
+        assert!(![150_020, 160_016, 170_012, 180_007, 190_000].into_iter().any(has_the_bug));
     }
 }
