@@ -51,9 +51,8 @@ impl Row<'_> {
         self.datum(index).is_none()
     }
 
+    /// Meaningless, but harmless, for another type: it follows no pointer.
     pub fn boolean(self, index: usize) -> Option<bool> {
-        // Not the type itself, which may be a domain over boolean.
-        assert_eq!(self.attribute(index).attlen, 1);
         self.datum(index).map(|datum| datum.value() & 1 == 1)
     }
 
