@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use pgrx::pg_sys::{self as sys, Node, NodeTag, Oid, ParseExprKind};
 
-use super::error::catch;
+use super::error::{catch, catch_only};
 use super::expr::Expr;
 use super::memory::Arena;
 use super::nodes::{cast, items};
@@ -89,7 +89,7 @@ impl Binder {
 /// error does not.
 pub(super) fn parse(source: &CStr, mode: sys::RawParseMode::Type) -> *mut sys::List {
     /// The stack has 10,000 places, and no character fills ten.
-    const TOO_SHORT_TO_OVERFLOW: usize = 1000;
+    const TOO_SHORT_TO_OVERFLOW: u32 = 1000;
     // SAFETY: takes a C string. The parser only computes, so its errors may be caught.
     let raw_trees = |source: &CStr| unsafe { sys::raw_parser(source.as_ptr(), mode) };
     let error_position = |parentheses: u32| {
@@ -98,19 +98,13 @@ pub(super) fn parse(source: &CStr, mode: sys::RawParseMode::Type) -> *mut sys::L
         let error = catch(|| raw_trees(&nested)).err();
         error.map_or(u32::MAX, |error| error.position.saturating_sub(parentheses))
     };
-    if source.count_bytes() > TOO_SHORT_TO_OVERFLOW {
-        match catch(|| raw_trees(source)) {
-            Ok(trees) => return trees,
-            Err(error)
-                if error.code == SqlState::SYNTAX && error_position(64) < error_position(1) =>
-            {
-                Error::new(SqlState::TOO_DEEP, "it is nested too deeply").raise()
-            }
-            // Parsing again raises it with all of its fields.
-            Err(_) => {}
-        }
-    }
-    raw_trees(source)
+    let overflowed = |code, position| {
+        code == SqlState::SYNTAX
+            && position > TOO_SHORT_TO_OVERFLOW
+            && error_position(64) < error_position(1)
+    };
+    catch_only(overflowed, || raw_trees(source))
+        .unwrap_or_else(|_| Error::new(SqlState::TOO_DEEP, "it is nested too deeply").raise())
 }
 
 /// The source text's raw tree, if it is one expression and nothing more.

@@ -95,12 +95,20 @@ pub fn rolled_back<T>(work: impl FnOnce() -> T) -> T {
 /// are not released. Unless `work` was pure computation, the caller must go on to raise an error,
 /// so that the abort releases them.
 pub fn catch<T>(work: impl FnOnce() -> T) -> Result<T> {
+    catch_only(|code, _| !code.is_interruption(), work)
+}
+
+/// Like [`catch`], for the errors whose SQLSTATE and position are wanted. Others go on unchanged.
+pub(super) fn catch_only<T>(
+    wanted: impl FnOnce(SqlState, u32) -> bool,
+    work: impl FnOnce() -> T,
+) -> Result<T> {
     // SAFETY: a plain read on the backend's only thread.
     let context = unsafe { sys::CurrentMemoryContext };
     catch_unwind(AssertUnwindSafe(work)).map_err(|payload| {
         // SAFETY: it was current before `work` began, so it outlives this call.
         let _current = unsafe { Current::switch_to(context) };
-        examine(take_error(payload), |code| !code.is_interruption())
+        examine(take_error(payload), wanted)
     })
 }
 
@@ -131,7 +139,7 @@ fn subtransaction<T>(
         }
         (sys::CurrentMemoryContext, sys::CurrentResourceOwner) = (context, owner);
         sys::MemoryContextDelete(scratch);
-        outcome.map_err(|taken| examine(taken, wanted))
+        outcome.map_err(|taken| examine(taken, |code, _| wanted(code)))
     }
 }
 
@@ -151,13 +159,15 @@ fn take_error(payload: Box<dyn Any + Send>) -> Taken {
 }
 
 /// Converts a wanted error, and throws any other on unchanged.
-fn examine(taken: Taken, wanted: fn(SqlState) -> bool) -> Error {
+fn examine(taken: Taken, wanted: impl FnOnce(SqlState, u32) -> bool) -> Error {
     let data = taken.unwrap_or_else(|payload| resume_unwind(payload));
     // SAFETY: `data` is our own copy, whose strings are null or in the database's encoding.
     unsafe {
         let sixbit = |place: usize| b'0' + ((*data).sqlerrcode >> (6 * place) & 0x3F) as u8;
         let code = SqlState(std::array::from_fn(sixbit));
-        if !wanted(code) {
+        // For a statement run through SPI, the server moves the position to `internalpos`.
+        let position = (*data).cursorpos.max((*data).internalpos).unsigned_abs();
+        if !wanted(code, position) {
             sys::ReThrowError(data);
         }
         let origin = optional((*data).constraint_name).map(|constraint| Origin {
@@ -174,8 +184,7 @@ fn examine(taken: Taken, wanted: fn(SqlState) -> bool) -> Error {
             is_ours: (*data).lineno != 0
                 && !(*data).funcname.is_null()
                 && CStr::from_ptr((*data).funcname) == FUNCTION_NAME,
-            // For a statement run through SPI, the server moves the position to `internalpos`.
-            position: (*data).cursorpos.max((*data).internalpos).unsigned_abs(),
+            position,
         };
         sys::FreeErrorData(data);
         error
