@@ -34,7 +34,7 @@ COMMENT ON TABLE croft.catalog IS 'Internal: the stored checks. Read croft.check
 COMMENT ON INDEX croft.catalog_pkey IS 'Finds a table''s checks.';
 COMMENT ON INDEX croft.catalog_relations IS 'Finds the checks that a change to a relation bears on.';
 COMMENT ON INDEX croft.catalog_needs IS 'Finds the checks that need a dropped object.';
-COMMENT ON COLUMN croft.catalog.definition IS 'A copy of the argument of the check''s trigger, with the check''s position.';
+COMMENT ON COLUMN croft.catalog.definition IS 'A copy of the argument of the check''s trigger.';
 COMMENT ON COLUMN croft.catalog.reads IS 'The relations in its subqueries.';
 COMMENT ON COLUMN croft.catalog.watches IS 'Those of them whose writes it judges.';
 COMMENT ON COLUMN croft.catalog.relations IS 'The relations whose renaming it must follow.';

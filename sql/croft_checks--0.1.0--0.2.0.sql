@@ -1,7 +1,5 @@
 \echo Use "ALTER EXTENSION croft_checks UPDATE" to load this file. \quit
 
-COMMENT ON COLUMN croft.catalog.definition IS 'A copy of the argument of the check''s trigger, with the check''s position.';
-
 -- Converts the stored checks to format 2. Keep this last: the library expects the finished schema.
 CREATE FUNCTION croft.upgrade_definitions() RETURNS void
 LANGUAGE c AS 'MODULE_PATHNAME', 'croft_upgrade_definitions';

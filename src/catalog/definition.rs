@@ -43,9 +43,8 @@ pub struct Definition {
     pub rule: String,
     pub format: u32,
     pub name: String,
-    /// The order in which the table's checks were added. Format 1 held it; now the trigger's comment
-    /// does, so that a check's history makes no difference to its trigger.
-    #[serde(default, skip_serializing)]
+    /// The order in which the table's checks were added. Edits leave no gaps in it, so that checks
+    /// which have come and gone make no difference to the others' triggers.
     pub position: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub filter: Option<String>,
@@ -121,11 +120,6 @@ impl Definition {
     pub fn to_json(&self) -> String {
         let current = Self { format: FORMAT, ..self.clone() };
         serde_json::to_string(&current).expect("a definition has only string keys")
-    }
-
-    /// For `croft.catalog`, which has the position too.
-    pub fn to_catalog_json(&self) -> String {
-        format!("{{\"position\":{},{}", self.position, &self.to_json()[1..])
     }
 
     /// The request that gives this check.

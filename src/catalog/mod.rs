@@ -4,7 +4,6 @@
 //! every kind of dump. The table `croft.catalog` mirrors it, and adds what it depends on.
 
 pub mod definition;
-mod order;
 pub mod quarantine;
 pub mod store;
 pub mod table;

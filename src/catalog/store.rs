@@ -1,7 +1,6 @@
 //! Writing a definition to its trigger and to `croft.catalog`, and asking the catalog.
 
 use super::definition::{Definition, FORMAT};
-use super::order;
 use super::triggers::Stored;
 use crate::pg::expr::{Contents, Expr};
 use crate::pg::spi::{
@@ -12,21 +11,18 @@ use crate::pg::{Oid, names, relation};
 /// Stores a changed definition in its trigger, in the current format. `CREATE OR REPLACE TRIGGER`
 /// would lock writers out.
 pub fn rewrite(table: Oid, check: &Stored) {
-    // Type 10 is BEFORE DELETE FOR EACH STATEMENT. Format 1 had another.
+    // Format 1's AFTER TRUNCATE (32) becomes BEFORE DELETE (10). A trigger of any other type keeps
+    // it, since its WHEN clause or transition tables would not fit another.
     spi::catalog(
-        "UPDATE pg_trigger SET tgtype = 10, tgargs = convert_to($2, getdatabaseencoding()) || '\\000'::bytea
+        "UPDATE pg_trigger SET tgtype = CASE tgtype WHEN 32 THEN 10 ELSE tgtype END,
+                               tgargs = convert_to($2, getdatabaseencoding()) || '\\000'::bytea
          WHERE oid = $1::oid",
         &[&check.id, &check.definition.to_json()],
     );
-    order::write(check);
-    copy_to_catalog(table, &check.definition);
+    let copy = "UPDATE croft.catalog SET definition = $3::jsonb WHERE tbl = $1::oid AND name = $2";
+    spi::catalog(copy, &[&table, &check.definition.name, &check.definition.to_json()]);
     relation::invalidate(table);
     watched_by(table).into_iter().for_each(relation::invalidate);
-}
-
-pub fn copy_to_catalog(table: Oid, definition: &Definition) {
-    let copy = "UPDATE croft.catalog SET definition = $3::jsonb WHERE tbl = $1::oid AND name = $2";
-    spi::catalog(copy, &[&table, &definition.name, &definition.to_catalog_json()]);
 }
 
 /// Closes the gaps in the positions of `checks`, which are all of the table's, and stores each that
@@ -90,7 +86,7 @@ pub fn record(table: Oid, definition: &Definition, expressions: &[&Expr]) {
         &[
             &table,
             &definition.name,
-            &definition.to_catalog_json(),
+            &definition.to_json(),
             &reads,
             &watches,
             &required,

@@ -3,7 +3,6 @@
 //! They are known by their function and shape, never by name, so renaming one changes nothing.
 
 use super::definition::Definition;
-use super::order;
 use crate::pg::error::OrRaise;
 use crate::pg::relation::{Kind, Relation};
 use crate::pg::trigger::{
@@ -112,7 +111,6 @@ impl Installed {
                 None => {}
             }
         }
-        order::read(&mut installed.checks);
         installed.checks.sort_by_key(|check| check.definition.rank());
         installed
     }
@@ -153,7 +151,6 @@ impl Installed {
         );
         let stored =
             Stored { id: trigger::create(relation.id(), &sql, Enabled::DEFAULT), definition };
-        order::write(&stored);
         self.checks.push(stored.clone());
         stored
     }

@@ -91,7 +91,8 @@ pub enum Concern {
     /// The same, less the updates that left the keys and the filter's columns alone.
     NewKeys,
     OldAndNewRows,
-    /// The whole table, but no lock: the write only added rows, which harms no other writer.
+    /// The whole table, but with no lock. Only for a write that cannot help another writer to break
+    /// the rule, as an insert under `min_rows` cannot.
     Growth,
     WholeTable,
 }

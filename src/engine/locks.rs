@@ -78,7 +78,12 @@ impl Wanted {
 
     fn add(&mut self, work: &Work, compiled: &Compiled) {
         let check = &work.check;
-        if work.changes.iter().any(|change| matches!(change, Change::Everything)) {
+        let needs_whole = |change: &Change| match change {
+            Change::Everything => true,
+            Change::Own(_) => check.properties().locks == Locks::WholeCheck,
+            Change::Growth | Change::Read(..) => false,
+        };
+        if work.changes.iter().any(needs_whole) {
             return self.want(check, 0, None, Mode::Exclusive);
         }
         for change in &work.changes {

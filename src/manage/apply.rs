@@ -175,7 +175,7 @@ fn describe_reach(editor: &Editor, stored: &Stored) {
             editor.table.name
         );
         let notice = Error::new(SqlState::SUCCESS, message);
-        let can_guard = !forms::of(&definition).properties().is_batch_form()
+        let can_guard = !forms::of(definition).properties().is_batch_form()
             && !definition.options.has_tolerance();
         if can_guard {
             notice.hint("Add it with guard => true to have them judged too.")

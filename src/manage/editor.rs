@@ -45,7 +45,7 @@ impl Editor {
     }
 
     pub fn trees(&self, definition: &Definition) -> Trees {
-        self.table.run(|| forms::trees(self.table.id, &definition))
+        self.table.run(|| forms::trees(self.table.id, definition))
     }
 
     /// False for a check that cannot be bound, which no index would help.
@@ -59,7 +59,7 @@ impl Editor {
 
     fn indexes_for(&self, definition: &Definition) -> Option<Vec<Oid>> {
         let find = || indexes::fitting(&self.table, definition, &self.trees(definition));
-        let needs_one = forms::of(&definition).properties().index == Index::Required
+        let needs_one = forms::of(definition).properties().index == Index::Required
             && definition.incomplete.is_none();
         needs_one.then(|| attempt(find).ok())?
     }

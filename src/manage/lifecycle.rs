@@ -12,7 +12,7 @@ use crate::check::Check;
 use crate::engine::existing;
 use crate::error::{Error, SqlState, shorten};
 use crate::forms;
-use crate::pg::error::{OrRaise, attempt, rolled_back};
+use crate::pg::error::{OrRaise, attempt};
 use crate::pg::relation::{Lock, Relation};
 use crate::pg::session::search_path;
 use crate::pg::{Oid, names, spi};
@@ -183,12 +183,11 @@ fn refuse_supplanted(editor: &Editor, repaired: &Definition, mut called: Vec<Str
     }
 }
 
-/// Stores every check in the current format. It reads no rows, and takes no lock on users' tables
-/// beyond a moment's: there may be more of them than the server has room for locks.
+/// Stores every check in the current format. It reads no rows, and writers go on.
 pub fn upgrade_definitions() {
     for table in store::checked_tables() {
-        let read =
-            || Relation::try_open(table, Lock::Read).map(|table| Installed::read(&table).checks);
-        store::renumber(table, &mut rolled_back(read).unwrap_or_default());
+        if let Some(relation) = Relation::try_open(table, Lock::Alter) {
+            store::renumber(table, &mut Installed::read(&relation).checks);
+        }
     }
 }

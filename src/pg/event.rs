@@ -33,8 +33,7 @@ pub enum Command {
     /// might resolve differently.
     Define(Subject),
     DropIndexConcurrently(Oid),
-    /// With the trigger's table.
-    CommentOnTrigger(Oid),
+
     Other,
 }
 
@@ -173,14 +172,6 @@ impl Ddl {
                 NodeTag::T_CreateFunctionStmt => {
                     let name = (*self.0.cast::<sys::CreateFunctionStmt>()).funcname;
                     Command::Define(Subject::Object(object_name(name.cast())?))
-                }
-                NodeTag::T_CommentStmt
-                    if (*self.0.cast::<sys::CommentStmt>()).objtype == Object::OBJECT_TRIGGER =>
-                {
-                    // The parts of the table's name, and then the trigger's.
-                    let parts = items::<Node>((*self.0.cast::<sys::CommentStmt>()).object.cast());
-                    let table = list_of(parts.split_last()?.1.iter().copied());
-                    Command::CommentOnTrigger(find(sys::makeRangeVarFromNameList(table))?)
                 }
                 NodeTag::T_CreateCastStmt => Command::Define(Subject::Object(String::new())),
                 NodeTag::T_ViewStmt if (*self.0.cast::<sys::ViewStmt>()).replace => {

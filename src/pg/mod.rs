@@ -13,7 +13,6 @@ pub mod arguments;
 pub mod binder;
 pub mod call;
 mod cheaper;
-pub mod comments;
 pub mod error;
 pub mod event;
 pub mod export;

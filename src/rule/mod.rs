@@ -29,7 +29,8 @@ pub struct Rule<E> {
     pub constants: Vec<Constant>,
 }
 
-/// An argument that is a number, such as `max => 0.1`, in its shortest spelling.
+/// An argument that is a number, such as `max => 0.1`, in its shortest spelling. An unnamed
+/// one is stored as a JSON number, and must be spelt like one.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Constant {
     pub name: Option<String>,

@@ -102,7 +102,7 @@ pub fn after(ddl: &Ddl) {
             restore::triggers_created(false);
         }
         Command::CreateTrigger { replaces } => restore::triggers_created(replaces.is_some()),
-        Command::CommentOnTrigger(table) => restore::trigger_commented(table),
+
         Command::Define(_) => {
             capture.iter().for_each(|capture| reprint::follow(capture, Mode::Redefined))
         }

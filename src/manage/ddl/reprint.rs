@@ -98,7 +98,7 @@ fn meaning(table: &Table, definition: &Definition) -> Meaning {
     let path = definition.bound.search_path.iter();
     Meaning {
         name: definition.name.clone(),
-        trees: attempt(|| table.run(|| forms::trees(table.id, &definition))),
+        trees: attempt(|| table.run(|| forms::trees(table.id, definition))),
         search_path: path.filter_map(|name| names::find_schema(name)).collect(),
         index: indexes::own(table, definition),
         quarantine: definition

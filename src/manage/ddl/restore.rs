@@ -12,7 +12,7 @@ use crate::error::{Error, SqlState};
 use crate::forms;
 use crate::pg::error::{attempt, rolled_back};
 use crate::pg::relation::{Lock, Relation};
-use crate::pg::{Oid, names, relation, session, spi};
+use crate::pg::{Oid, names, session, spi};
 
 /// `CREATE OR REPLACE TRIGGER` needs only the TRIGGER privilege, and could switch a check off.
 pub fn vet_replacement(table: Oid, name: &str) {
@@ -60,8 +60,10 @@ fn trigger_created(table: Oid, id: Oid, replaces: bool) {
 
 /// Binds as the current user, because a restore grants the owner its privileges last.
 fn adopt(table: Oid, mut check: Stored) {
-    let user = session::current_user();
-    let bound = attempt(|| session::as_rule_owner(user, || forms::trees(table, &check.definition)));
+    let (user, form) = (session::current_user(), forms::of(&check.definition));
+    let bound = attempt(|| {
+        session::as_rule_owner(user, || Trees::read(table, &check.definition.bound, form))
+    });
     let mut watched = bound
         .iter()
         .filter(|_| check.definition.options.guard)
@@ -85,12 +87,4 @@ fn adopt(table: Oid, mut check: Stored) {
         &check.definition,
         &bound.as_ref().map(Trees::expressions).unwrap_or_default(),
     );
-}
-
-/// A dump gives a check its position in a comment, after it has made the trigger.
-pub fn trigger_commented(table: Oid) {
-    for check in Installed::read(&Relation::open(table, Lock::Read)).checks {
-        store::copy_to_catalog(table, &check.definition);
-    }
-    relation::invalidate(table);
 }

@@ -5,12 +5,11 @@ use croft_tests::*;
 use super::depot::{self, UPDATE};
 use super::{assert_same_lines, structure, triggers};
 
-/// Every check is in format 2, and its trigger, comment and catalog row agree.
+/// Every check is in format 2, and its trigger and catalog row agree.
 #[track_caller]
 fn assert_format_2(conn: &Conn) {
     let stored = conn.run(
         "SELECT pg_get_triggerdef(t.oid), argument, c.definition,
-                substring(obj_description(t.oid, 'pg_trigger') FROM '\\d+'),
                 row_number() OVER (PARTITION BY tgrelid ORDER BY (c.definition -> 'position')::int)
          FROM (SELECT oid, tgrelid, convert_from(rtrim(tgargs, '\\000'::bytea), 'UTF8') AS argument
                FROM pg_trigger WHERE tgfoid = 'croft.check_definition'::regproc) t
@@ -18,17 +17,15 @@ fn assert_format_2(conn: &Conn) {
     );
     assert!(!stored.rows.is_empty());
     for row in stored.rows {
-        let [Some(trigger), Some(argument), Some(copy), Some(comment), Some(place)] = &row[..]
-        else {
-            panic!("a check lacks its trigger, comment or catalog row: {row:#?}");
+        let [Some(trigger), Some(argument), Some(copy), Some(place)] = &row[..] else {
+            panic!("a check lacks its trigger or catalog row: {row:#?}");
         };
         assert!(trigger.contains(" BEFORE DELETE ON "), "{trigger}");
         assert!(trigger.contains(" FOR EACH STATEMENT EXECUTE FUNCTION "), "{trigger}");
-        let mut definition: Value = argument.parse().unwrap();
+        let definition: Value = argument.parse().unwrap();
         assert!(argument.starts_with(&format!("{{\"rule\":{},", definition["rule"])), "{argument}");
-        assert_eq!((&definition["format"], definition.get("position")), (&json!(2), None));
-        assert_eq!(comment, place, "{trigger}");
-        definition["position"] = place.parse().unwrap();
+        assert_eq!(definition["format"], 2);
+        assert_eq!(&definition["position"].to_string(), place, "{trigger}");
         assert_eq!(copy.parse::<Value>().unwrap(), definition);
     }
 }
@@ -60,8 +57,10 @@ fn the_update_converts_every_check_and_keeps_its_triggers_name() {
 fn a_restore_converts_every_check() {
     let updated = triggers(&depot::after_update());
     for db in [depot::restored(), depot::restored_by_owner()] {
+        assert_eq!(db.count("croft.catalog WHERE definition -> 'format' <> '2'"), 0);
+        let db = depot::without_gaps(db);
+        assert_format_2(&db);
         assert_same_lines(&triggers(&db), &updated);
-        assert_format_2(&depot::without_gaps(db));
     }
 }
 
@@ -91,9 +90,8 @@ fn after(history: &[&str]) -> Db {
 }
 
 #[test]
-fn the_order_of_adding_shows_in_no_trigger() {
+fn the_order_of_adding_is_kept() {
     let (one, other) = (after(&[ADD_A, ADD_B, ADD_C]), after(&[ADD_C, ADD_A, ADD_B]));
-    assert_same_lines(&triggers(&one), &triggers(&other));
     assert_eq!([depot::names(&one, "t"), depot::names(&other, "t")], ["z x y", "y z x"]);
 }
 
@@ -134,4 +132,25 @@ fn the_order_of_many_checks_survives_a_dump() {
     assert_format_2(&copy);
     assert_eq!(depot::names(&copy, "t"), "c12 c11 c10 c09 c08 c07 c06 c05 c04 c03 c02 c01");
     copy.rejects("INSERT INTO t (a) VALUES (-3), (-11)").by("c11");
+}
+
+#[test]
+fn a_hand_made_trigger_keeps_its_type_and_an_unknown_form_is_refused() {
+    let db = Db::new(TABLE);
+    let trigger = |form: &str| {
+        format!(
+            r#"CREATE TRIGGER x BEFORE INSERT ON t FOR EACH ROW WHEN (new.a > 0) EXECUTE FUNCTION croft.check_definition(
+               '{{"rule":"a > 0","format":1,"position":1,"name":"x","options":{{}},"validated":true,
+                  "bound":{{"rule":{{"{form}":"croft_row.a > 0"}},"search_path":[]}}}}')"#
+        )
+    };
+    db.fails(&trigger("of_a_later_release")).code("42P17").says("of_a_later_release");
+    db.run(&trigger("expression"));
+    assert_eq!(
+        db.count(
+            "pg_trigger WHERE pg_get_triggerdef(oid) ~ 'BEFORE INSERT ON public.t FOR EACH ROW'"
+        ),
+        1
+    );
+    assert_eq!(db.run("DELETE FROM t").affected, 1);
 }
