@@ -5,10 +5,10 @@ use super::table::Table;
 use super::triggers::Installed;
 use crate::error::{Error, Result, SqlState};
 use crate::pg::error::{OrRaise, attempt};
-use crate::pg::event::{Retype, retype_likewise};
 use crate::pg::layout::{Column, Layout};
 use crate::pg::names::{self, quote};
 use crate::pg::relation::{Kind, Lock, Relation};
+use crate::pg::retype::{Retype, retype_likewise};
 use crate::pg::session::{search_path, with_path};
 use crate::pg::{Oid, keys, spi};
 

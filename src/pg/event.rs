@@ -8,10 +8,11 @@ use pgrx::pg_sys::{
 
 use super::call::Call;
 use super::names::found;
-use super::nodes::{allocate, cast, copy, items, list_of};
+use super::nodes::{cast, items};
+pub use super::retype::Retype;
 use super::scope::Scope;
 use super::sys as port;
-use super::text::{allocated, from_server, optional};
+use super::text::{from_server, optional};
 use crate::error::{Error, SqlState};
 
 pub enum Command {
@@ -83,15 +84,6 @@ impl Change {
     pub fn reshapes(&self) -> bool {
         matches!(self, Self::AddColumn | Self::DropColumn(_))
     }
-}
-
-/// An `ALTER COLUMN ... TYPE`, which [`retype_likewise`] accepts during the event trigger's call.
-pub struct Retype {
-    pub column: String,
-    /// It has a USING clause that does more than cast the column.
-    pub computes: bool,
-    command: *mut sys::AlterTableCmd,
-    call: Scope,
 }
 
 /// Only ever lent to an event trigger's function, so it cannot outlive the parse tree.
@@ -307,14 +299,7 @@ unsafe fn change(command: *mut sys::AlterTableCmd, call: Scope) -> Option<Change
         Some(match (*command).subtype {
             Alter::AT_AddColumn => Change::AddColumn,
             Alter::AT_DropColumn => Change::DropColumn(optional((*command).name)?),
-            Alter::AT_AlterColumnType => {
-                let using =
-                    cast::<sys::ColumnDef>((*command).def, NodeTag::T_ColumnDef)?.raw_default;
-                let column = optional((*command).name)?;
-                let computes =
-                    !using.is_null() && only_casts(using).is_none_or(|name| name != column);
-                Change::Retype(Retype { column, computes, command, call })
-            }
+            Alter::AT_AlterColumnType => Change::Retype(Retype::read(command, call)?),
             Alter::AT_AttachPartition => Change::Attach(find(partition?.name)?),
             Alter::AT_DetachPartition | Alter::AT_DetachPartitionFinalize => {
                 let partition = partition?;
@@ -330,52 +315,5 @@ unsafe fn change(command: *mut sys::AlterTableCmd, call: Scope) -> Option<Change
             }
             _ => return None,
         })
-    }
-}
-
-/// The column's name, if a raw expression is a column under any number of casts.
-unsafe fn only_casts(mut node: *mut Node) -> Option<String> {
-    // SAFETY: the caller passes a raw expression, and each cast follows its tag.
-    unsafe {
-        while let Some(outer) = cast::<sys::TypeCast>(node, NodeTag::T_TypeCast) {
-            node = outer.arg;
-        }
-        let fields = items::<Node>(cast::<sys::ColumnRef>(node, NodeTag::T_ColumnRef)?.fields);
-        optional(cast::<sys::String>(*fields.last()?, NodeTag::T_String)?.sval)
-    }
-}
-
-/// Makes the same type changes, USING clauses included, to another table, as the current user.
-pub fn retype_likewise(schema: &str, table: &str, changes: &[&Retype]) {
-    changes.iter().for_each(|change| change.call.require_open());
-    // SAFETY: the subcommands are live during the event trigger's call, and are copied into a
-    // statement such as the parser makes.
-    unsafe {
-        let statement = allocate(sys::AlterTableStmt {
-            type_: NodeTag::T_AlterTableStmt,
-            relation: sys::makeRangeVar(allocated(schema), allocated(table), -1),
-            cmds: list_of(changes.iter().map(|change| copy(change.command))),
-            objtype: Object::OBJECT_TABLE,
-            missing_ok: false,
-        });
-        let wrapper = allocate(sys::PlannedStmt {
-            type_: NodeTag::T_PlannedStmt,
-            commandType: sys::CmdType::CMD_UTILITY,
-            utilityStmt: statement.cast(),
-            ..Default::default()
-        });
-        let (context, none) =
-            (sys::ProcessUtilityContext::PROCESS_UTILITY_QUERY, sys::None_Receiver);
-        sys::ProcessUtility(
-            wrapper,
-            c"ALTER TABLE".as_ptr(),
-            false,
-            context,
-            ptr::null_mut(),
-            ptr::null_mut(),
-            none,
-            ptr::null_mut(),
-        );
-        sys::CommandCounterIncrement();
     }
 }

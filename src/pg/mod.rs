@@ -34,6 +34,7 @@ pub mod probe;
 pub mod program;
 pub mod query;
 pub mod relation;
+pub mod retype;
 pub mod row;
 mod row_type;
 mod scope;

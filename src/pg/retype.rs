@@ -1,0 +1,77 @@
+//! Repeating an `ALTER COLUMN ... TYPE` on another table.
+
+use std::ptr;
+
+use pgrx::pg_sys::{self as sys, Node, NodeTag, ObjectType as Object};
+
+use super::nodes::{allocate, cast, copy, items, list_of};
+use super::scope::Scope;
+use super::text::{allocated, optional};
+
+/// An `ALTER COLUMN ... TYPE`, which [`retype_likewise`] accepts during the event trigger's call.
+pub struct Retype {
+    pub column: String,
+    /// It has a USING clause that does more than cast the column.
+    pub computes: bool,
+    command: *mut sys::AlterTableCmd,
+    call: Scope,
+}
+
+impl Retype {
+    pub(super) unsafe fn read(command: *mut sys::AlterTableCmd, call: Scope) -> Option<Self> {
+        // SAFETY: the caller passes a subcommand that lives as long as `call`, and the cast follows its tag.
+        unsafe {
+            let using = cast::<sys::ColumnDef>((*command).def, NodeTag::T_ColumnDef)?.raw_default;
+            let column = optional((*command).name)?;
+            let computes = !using.is_null() && only_casts(using).is_none_or(|name| name != column);
+            Some(Self { column, computes, command, call })
+        }
+    }
+}
+
+/// The column's name, if a raw expression is a column under any number of casts.
+unsafe fn only_casts(mut node: *mut Node) -> Option<String> {
+    // SAFETY: the caller passes a raw expression, and each cast follows its tag.
+    unsafe {
+        while let Some(outer) = cast::<sys::TypeCast>(node, NodeTag::T_TypeCast) {
+            node = outer.arg;
+        }
+        let fields = items::<Node>(cast::<sys::ColumnRef>(node, NodeTag::T_ColumnRef)?.fields);
+        optional(cast::<sys::String>(*fields.last()?, NodeTag::T_String)?.sval)
+    }
+}
+
+/// Makes the same type changes, USING clauses included, to another table, as the current user.
+pub fn retype_likewise(schema: &str, table: &str, changes: &[&Retype]) {
+    changes.iter().for_each(|change| change.call.require_open());
+    // SAFETY: the subcommands are live during the event trigger's call, and are copied into a
+    // statement such as the parser makes.
+    unsafe {
+        let statement = allocate(sys::AlterTableStmt {
+            type_: NodeTag::T_AlterTableStmt,
+            relation: sys::makeRangeVar(allocated(schema), allocated(table), -1),
+            cmds: list_of(changes.iter().map(|change| copy(change.command))),
+            objtype: Object::OBJECT_TABLE,
+            missing_ok: false,
+        });
+        let wrapper = allocate(sys::PlannedStmt {
+            type_: NodeTag::T_PlannedStmt,
+            commandType: sys::CmdType::CMD_UTILITY,
+            utilityStmt: statement.cast(),
+            ..Default::default()
+        });
+        let (context, none) =
+            (sys::ProcessUtilityContext::PROCESS_UTILITY_QUERY, sys::None_Receiver);
+        sys::ProcessUtility(
+            wrapper,
+            c"ALTER TABLE".as_ptr(),
+            false,
+            context,
+            ptr::null_mut(),
+            ptr::null_mut(),
+            none,
+            ptr::null_mut(),
+        );
+        sys::CommandCounterIncrement();
+    }
+}
