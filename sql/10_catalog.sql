@@ -38,7 +38,7 @@ COMMENT ON COLUMN croft.catalog.definition IS 'A copy of the argument of the che
 COMMENT ON COLUMN croft.catalog.reads IS 'The relations in its subqueries.';
 COMMENT ON COLUMN croft.catalog.watches IS 'Those of them whose writes it judges.';
 COMMENT ON COLUMN croft.catalog.relations IS 'The relations whose renaming it must follow.';
-COMMENT ON COLUMN croft.catalog.needs IS 'The objects it cannot do without, as pg_identify_object names them, less the quotes that depend on a setting.';
+COMMENT ON COLUMN croft.catalog.needs IS 'The objects it cannot do without, as pg_identify_object names them, less the quotes around plain words.';
 COMMENT ON COLUMN croft.catalog.names_objects IS 'Whether it names any function, type or the like.';
 
 CREATE UNLOGGED TABLE croft.commit_queue ();

@@ -1,5 +1,7 @@
 \echo Use "ALTER EXTENSION croft_checks UPDATE" to load this file. \quit
 
+COMMENT ON COLUMN croft.catalog.needs IS 'The objects it cannot do without, as pg_identify_object names them, less the quotes around plain words.';
+
 -- Converts the stored checks to format 2. Keep this last: the library expects the finished schema.
 CREATE FUNCTION croft.upgrade_definitions() RETURNS void
 LANGUAGE c AS 'MODULE_PATHNAME', 'croft_upgrade_definitions';

@@ -4,6 +4,7 @@
 //! every kind of dump. The table `croft.catalog` mirrors it, and adds what it depends on.
 
 pub mod definition;
+pub mod needs;
 pub mod quarantine;
 pub mod store;
 pub mod table;

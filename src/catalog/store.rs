@@ -1,6 +1,7 @@
 //! Writing a definition to its trigger and to `croft.catalog`, and asking the catalog.
 
 use super::definition::{Definition, FORMAT};
+use super::needs::{Dependencies, Need};
 use super::triggers::Stored;
 use crate::pg::expr::{Contents, Expr};
 use crate::pg::spi::{
@@ -44,7 +45,6 @@ pub fn record(table: Oid, definition: &Definition, expressions: &[&Expr]) {
     let earlier = watched_by(table);
     let mut contents = Contents::default();
     for expression in expressions {
-        expression.record_dependencies();
         expression.add_contents(&mut contents);
     }
     let reads = contents.relations;
@@ -55,30 +55,15 @@ pub fn record(table: Oid, definition: &Definition, expressions: &[&Expr]) {
         .filter_map(|table| names::find_relation(&table.schema, &table.name));
     let required: Vec<Oid> = quarantine.chain([table]).chain(reads.iter().copied()).collect();
     let (index, role) = (definition.index.as_deref(), definition.options.for_role.as_deref());
-    // The server has left its own account of the dependencies in pg_depend. They are moved here as
-    // names: there they would forbid ALTER COLUMN TYPE, and pg_upgrade would lose them.
+    let Dependencies { needs, relations, names_objects } = Dependencies::of(expressions, &required);
     spi::catalog(
-        "WITH mentioned AS (
-             DELETE FROM pg_depend WHERE classid = 'pg_trigger'::regclass AND objid = 0
-             RETURNING refclassid AS class, refobjid AS id, refobjsubid AS part
-         ), needed AS (
-             SELECT * FROM mentioned UNION SELECT 'pg_class'::regclass, unnest($6::oid[]), 0
-         ), relations AS (
-             SELECT id FROM needed WHERE class = 'pg_class'::regclass
-             UNION
-             SELECT t.typrelid FROM needed JOIN pg_type t ON needed.id IN (t.oid, t.typarray)
-             WHERE class = 'pg_type'::regclass AND t.typrelid <> 0
-             UNION
-             SELECT indexrelid FROM pg_index JOIN pg_class ON oid = indexrelid
-             WHERE indrelid = $1::oid AND relname = $7
-         )
-         INSERT INTO croft.catalog AS old
+        "INSERT INTO croft.catalog AS old
          SELECT $1::oid, $2, $3::jsonb, $4::oid[], $5::oid[],
-                ARRAY(SELECT id FROM relations),
-                ARRAY(SELECT o.type || ' ' || replace(o.identity, '\"', '')
-                      FROM needed, pg_identify_object(class, id, part) o),
-                EXISTS (SELECT FROM needed WHERE class <> 'pg_class'::regclass),
-                (SELECT oid FROM pg_roles WHERE rolname = $8)
+                ARRAY(SELECT unnest($6::oid[])
+                      UNION
+                      SELECT indexrelid FROM pg_index JOIN pg_class ON oid = indexrelid
+                      WHERE indrelid = $1::oid AND relname = $7),
+                $9::text[], $10::boolean, (SELECT oid FROM pg_roles WHERE rolname = $8)
          ON CONFLICT (tbl, name) DO UPDATE
          SET (definition, reads, watches, relations, needs, names_objects, for_role) =
              (excluded.definition, excluded.reads, excluded.watches, excluded.relations, excluded.needs,
@@ -89,9 +74,11 @@ pub fn record(table: Oid, definition: &Definition, expressions: &[&Expr]) {
             &definition.to_json(),
             &reads,
             &watches,
-            &required,
+            &relations,
             &index.unwrap_or_default(),
             &role.unwrap_or_default(),
+&needs.iter().map(Need::spelling).collect::<Vec<_>>(),
+&names_objects,
         ],
     );
     earlier.into_iter().chain(watches).for_each(relation::invalidate);

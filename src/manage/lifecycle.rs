@@ -5,10 +5,11 @@ use std::rc::Rc;
 use super::bind;
 use super::editor::Editor;
 use crate::catalog::definition::Definition;
-use crate::catalog::store;
 use crate::catalog::table::open_owned;
-use crate::catalog::triggers::{Installed, Stored};
+use crate::catalog::triggers::Stored;
+use crate::catalog::{needs, store};
 use crate::check::Check;
+use crate::check::trees::Trees;
 use crate::engine::existing;
 use crate::error::{Error, SqlState, shorten};
 use crate::forms;
@@ -187,7 +188,13 @@ fn refuse_supplanted(editor: &Editor, repaired: &Definition, mut called: Vec<Str
 pub fn upgrade_definitions() {
     for table in store::checked_tables() {
         if let Some(relation) = Relation::try_open(table, Lock::Alter) {
-            store::renumber(table, &mut Installed::read(&relation).checks);
+            let mut editor = Editor::new(&relation);
+            store::renumber(table, &mut editor.installed.checks);
+            for Stored { definition, .. } in &editor.installed.checks {
+                let trees = attempt(|| editor.trees(definition)).ok();
+                let expressions = trees.as_ref().map(Trees::expressions);
+                needs::respell(table, &definition.name, expressions.as_deref());
+            }
         }
     }
 }

@@ -7,6 +7,7 @@ mod commit_time;
 mod conservation;
 mod ddl_locks;
 mod demo;
+mod dependency_names;
 mod drops;
 mod dumps;
 mod encodings;

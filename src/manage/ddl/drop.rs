@@ -1,6 +1,7 @@
 //! Dropping a table with checks, or something that a check needs.
 
 use super::partitions;
+use crate::catalog::needs::Need;
 use crate::catalog::store;
 use crate::catalog::triggers::{Installed, Stored};
 use crate::error::{Error, SqlState};
@@ -20,7 +21,7 @@ struct Dropped {
     id: Oid,
     kind: String,
     /// As `croft.catalog.needs` spells it.
-    identity: String,
+    spellings: Vec<String>,
     /// For a trigger: its schema and its table.
     address: [String; 2],
 }
@@ -28,16 +29,16 @@ struct Dropped {
 impl Dropped {
     fn new(record: &Record) -> Self {
         Self {
-            id: record.oid(0),
-            kind: record.text(1).to_owned(),
-            identity: format!("{} {}", record.text(1), record.text(2).replace('"', "")),
+            id: record.oid(2),
+            kind: record.text(0).to_owned(),
+            spellings: Need::new(record).spellings(),
             address: [3, 4].map(|index| record.text(index).to_owned()),
         }
     }
 }
 
 pub fn after_drop(ddl: &Ddl) {
-    let list = "SELECT objid, object_type, object_identity, address_names[1], address_names[2]
+    let list = "SELECT object_type, object_identity, objid, address_names[1], address_names[2]
                 FROM pg_event_trigger_dropped_objects() WHERE NOT is_temporary";
     let dropped: Vec<Dropped> = spi::catalog(list, &[]).iter().map(Dropped::new).collect();
     let of_kind = |kind: &'static str| dropped.iter().filter(move |object| object.kind == kind);
@@ -125,7 +126,8 @@ pub fn vet_concurrent_index_drop(index: Oid) {
 }
 
 fn drop_dependents(dropped: &[Dropped], cascade: bool) {
-    let identities: Vec<&str> = dropped.iter().map(|object| object.identity.as_str()).collect();
+    let identities: Vec<&str> =
+        dropped.iter().flat_map(|object| &object.spellings).map(String::as_str).collect();
     if identities.is_empty() {
         return;
     }
@@ -145,7 +147,7 @@ fn drop_dependents(dropped: &[Dropped], cascade: bool) {
             dropped.iter().any(|object| {
                 object.id == table
                     && object.kind == "table column"
-                    && object.identity == row.text(2)
+                    && object.spellings.iter().any(|spelling| spelling == row.text(2))
             })
         };
         let checks = || rows.chunk_by(|one, other| one.text(1) == other.text(1));

@@ -1,7 +1,7 @@
 //! The checks that read a column which DDL gives a new type or expression.
 
-use crate::catalog::store;
 use crate::catalog::triggers::Installed;
+use crate::catalog::{needs, store};
 use crate::engine::existing;
 use crate::forms;
 use crate::manage::bind;
@@ -79,13 +79,11 @@ impl Reader {
 fn readers(altered: &[Oid], columns: &[&str]) -> Vec<Reader> {
     let found = spi::catalog(
         "SELECT tbl, name, watches && $1::oid[] FROM croft.catalog
-         WHERE needs && ARRAY(SELECT o.type || ' ' || replace(o.identity, '\"', '')
-                              FROM pg_attribute, pg_identify_object('pg_class'::regclass, attrelid, attnum) o
-                              WHERE attrelid = ANY ($1::oid[]) AND attname = ANY ($2::name[]))
+         WHERE needs && $2::text[]
             OR (tbl = ANY ($1::oid[]) AND strpos(definition ->> 'bound', 'croft_row.*') > 0)
             OR (watches && $1::oid[] AND strpos(definition ->> 'bound', '.*') > 0)
          ORDER BY tbl, name",
-        &[&altered.to_vec(), &columns.to_vec()],
+        &[&altered.to_vec(), &needs::of_columns(altered, columns)],
     );
     let reader = |record: &spi::Record| Reader {
         table: record.oid(0),
