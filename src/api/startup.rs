@@ -22,6 +22,8 @@ const TRANSACTION_HOOKS: Hooks = Hooks {
         commit::before_commit();
     },
     before_set_constraints: commit::before_set_constraints,
+    before_drop: commit::withdraw_trigger,
+    after_drop: commit::queue_if_pending,
     ended: || {
         statement::discard_from(0);
         txn::end();

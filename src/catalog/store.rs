@@ -84,12 +84,23 @@ pub fn record(table: Oid, definition: &Definition, expressions: &[&Expr]) {
     earlier.into_iter().chain(watches).for_each(relation::invalidate);
 }
 
+/// Has the check follow the renaming of an own index that somebody else has made.
+pub fn track_index(table: Oid, definition: &Definition) {
+    spi::catalog(
+        "UPDATE croft.catalog SET relations = relations || indexrelid
+         FROM pg_index JOIN pg_class c ON c.oid = indexrelid
+         WHERE tbl = $1::oid AND name = $2 AND indrelid = tbl AND relname = definition ->> 'index'",
+        &[&table, &definition.name],
+    );
+}
+
 /// Deletes the rows of the table's checks, except those in `keep`. Gives the tables that they
 /// were watching.
 pub fn forget_except(table: Oid, keep: &[Stored]) -> Vec<Oid> {
     let names: Vec<&str> = keep.iter().map(|check| check.definition.name.as_str()).collect();
     let watched = oids(spi::catalog(
-        "WITH gone AS (DELETE FROM croft.catalog WHERE tbl = $1::oid AND name <> ALL ($2::text[]) RETURNING watches)
+        "WITH gone AS (DELETE FROM croft.catalog WHERE tbl = $1::oid AND name NOT IN (SELECT unnest($2::text[]))
+                       RETURNING watches)
          SELECT DISTINCT unnest(watches) FROM gone ORDER BY 1",
         &[&table, &names],
     ));

@@ -2,6 +2,8 @@
 //!
 //! They are known by their function and shape, never by name, so renaming one changes nothing.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use super::definition::Definition;
 use crate::pg::error::OrRaise;
 use crate::pg::relation::{Kind, Relation};
@@ -80,7 +82,7 @@ pub struct Installed {
     /// In the order in which they are reported.
     pub checks: Vec<Stored>,
     enforcing: Vec<(TriggerRole, Trigger)>,
-    names: Vec<String>,
+    names: BTreeSet<String>,
 }
 
 impl Installed {
@@ -94,10 +96,13 @@ impl Installed {
     }
 
     fn gather(relation: &Relation, with_checks: bool) -> Self {
-        let mut installed = Self { checks: Vec::new(), enforcing: Vec::new(), names: Vec::new() };
+        let mut installed =
+            Self { checks: Vec::new(), enforcing: Vec::new(), names: BTreeSet::new() };
+        let mut functions = BTreeMap::new();
         for trigger in relation.triggers() {
-            installed.names.push(trigger.name.clone());
-            match our_function(trigger.function) {
+            installed.names.insert(trigger.name.clone());
+            let function = functions.entry(trigger.function.to_u32());
+            match *function.or_insert_with(|| our_function(trigger.function)) {
                 Some(DEFINITION_FUNCTION) if with_checks => installed.checks.push(Stored {
                     id: trigger.id,
                     definition: Definition::from_json(
@@ -135,8 +140,8 @@ impl Installed {
     }
 
     fn claim_name(&mut self, stem: &str) -> String {
-        let name = names::unused(stem, |name| self.names.iter().any(|taken| taken == name));
-        self.names.push(name.clone());
+        let name = names::unused(stem, |name| self.names.contains(name));
+        self.names.insert(name.clone());
         name
     }
 

@@ -10,7 +10,7 @@ use super::work::Work;
 use super::{across, pending, txn};
 use crate::pg::invalidation::Watch;
 use crate::pg::transaction::Subtransaction;
-use crate::pg::{Backend, names, spi, transaction};
+use crate::pg::{Backend, commit_queue, names, spi, transaction};
 use crate::report::Occasion;
 
 pub struct CommitTrigger {
@@ -74,6 +74,21 @@ fn queue_trigger() -> bool {
 
 pub fn before_set_constraints() {
     txn::with(|txn| txn.commit_trigger.constraints_were_set = true);
+    queue_if_pending();
+}
+
+/// Has the queued trigger fire without judging, and answers whether there was one.
+pub fn withdraw_trigger() -> bool {
+    let queue = names::find_relation("croft", "commit_queue");
+    let is_queued = queue.is_some_and(commit_queue::has_queued_trigger);
+    if is_queued {
+        let flush = || commit_queue::flush("croft", "judge_pending");
+        txn::scoped(|txn| &mut txn.commit_trigger.fired_at_once, false, flush);
+    }
+    is_queued
+}
+
+pub fn queue_if_pending() {
     if pending::any() && queue_trigger() {
         transaction::with_snapshot(check_now);
     }
@@ -97,8 +112,15 @@ pub fn check_now() {
     conclusion.deliver();
 }
 
+/// With it has gone every check. The first test spares a commit the query.
+fn extension_is_gone() -> bool {
+    let listed = || spi::catalog("SELECT FROM pg_extension WHERE extname = 'croft_checks'", &[]);
+    names::find_relation("croft", "commit_queue").is_none()
+        && transaction::with_snapshot(listed).is_empty()
+}
+
 pub fn before_commit() {
-    if pending::any() {
+    if pending::any() && !extension_is_gone() {
         transaction::with_snapshot(check_now);
     }
     // Rows that have spilled hold temporary files, which must be closed before the commit goes on.

@@ -173,7 +173,7 @@ impl Conclusion {
             failures.sort_by_key(|verdict| verdict.error().is_none());
             record(occasion, &failures, Severity::Error);
             let mut error = report::rejection(&failures, &judged, occasion, format());
-            error.hint = failures[0].label.message.clone().or(self.unmoved).or(error.hint);
+            error.hint = failures[0].message().or(self.unmoved).or(error.hint);
             error.raise();
         }
         for each in &self.set_aside {

@@ -1,5 +1,7 @@
 //! Giving a table the checks that were asked for: adding, keeping, editing and pruning.
 
+use std::collections::HashSet;
+
 use super::diff::{Action, Diff, Step, is_same_check};
 use super::editor::Editor;
 use super::lifecycle::{edit, validate_rows};
@@ -149,10 +151,9 @@ fn place(editor: &Editor, mut new: Definition, reserved: &[String]) -> Definitio
                 words.push(&column.name);
             }
         }
-        let is_taken = |name: &str| {
-            editor.installed.named(name).is_some() || reserved.iter().any(|each| each == name)
-        };
-        new.name = names::unused(&words.join("_"), is_taken);
+        let in_use = checks.iter().map(|check| &check.definition.name).chain(reserved);
+        let taken: HashSet<&str> = in_use.map(String::as_str).collect();
+        new.name = names::unused(&words.join("_"), |name| taken.contains(name));
     }
     new
 }

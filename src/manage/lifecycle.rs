@@ -121,10 +121,11 @@ pub fn drop_check(table: Oid, name: &str, if_exists: bool) {
     }
 }
 
-/// Writers go on meanwhile: the check already judges them.
+/// Writers go on meanwhile: the check already judges them. One that counts as validated is judged
+/// too, since its trigger may have been copied from a table with other rows.
 pub fn validate(table: Oid, name: &str) {
     let mut editor = edit(table);
-    let mut checks = select(&editor, Some(name));
+    let checks = select(&editor, Some(name));
     if let Some(problem) =
         super::status::status(table, &checks[0].definition.name).filter(|status| !status.enforced)
     {
@@ -135,7 +136,6 @@ pub fn validate(table: Oid, name: &str) {
         .hint("Call croft.enable_check, which also looks at the whole table.")
         .raise();
     }
-    checks.retain(|check| !check.definition.validated);
     validate_rows(&mut editor, &checks, false);
 }
 

@@ -33,6 +33,11 @@ pub enum Command {
     /// Makes a function, an operator or a cast, drops a cast or replaces a view, so that a name
     /// might resolve differently.
     Define(Subject),
+    /// Makes an index of this name within one transaction, and fails if the name is taken.
+    CreateIndex {
+        table: Oid,
+        name: String,
+    },
     DropIndexConcurrently(Oid),
 
     Other,
@@ -160,6 +165,12 @@ impl Ddl {
                     let table =
                         statement.replace.then(|| find(statement.relation).unwrap_or_default());
                     Command::CreateTrigger { replaces: table.zip(optional(statement.trigname)) }
+                }
+                NodeTag::T_IndexStmt => {
+                    let statement = &*self.0.cast::<sys::IndexStmt>();
+                    let is_plain = !statement.concurrent && !statement.if_not_exists;
+                    let name = optional(statement.idxname).filter(|_| is_plain)?;
+                    Command::CreateIndex { table: find(statement.relation)?, name }
                 }
                 NodeTag::T_CreateFunctionStmt => {
                     let name = (*self.0.cast::<sys::CreateFunctionStmt>()).funcname;

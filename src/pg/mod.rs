@@ -13,6 +13,7 @@ pub mod arguments;
 pub mod binder;
 pub mod call;
 mod cheaper;
+pub mod commit_queue;
 pub mod error;
 pub mod event;
 pub mod export;

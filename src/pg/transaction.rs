@@ -6,6 +6,7 @@ use std::ptr;
 use pgrx::pg_guard;
 use pgrx::pg_sys::{self as sys, Oid, SubXactEvent, XactEvent};
 
+use super::commit_queue;
 use super::memory::{Backend, Current, new_context, with_scratch};
 use super::nodes::allocate;
 use super::scope::Scope;
@@ -50,13 +51,16 @@ pub fn running_command() -> u32 {
     }
 }
 
-/// What the rest of the extension does as transactions end. Only the first two may raise or
+/// What the rest of the extension does as transactions end. Only the first four may raise or
 /// call the server: an error in the others would take the server down.
 #[derive(Clone, Copy)]
 pub struct Hooks {
     /// Also before `PREPARE TRANSACTION`.
     pub before_commit: fn(),
     pub before_set_constraints: fn(),
+    /// Before a command that could drop the extension. Answers whether to call `after_drop`.
+    pub before_drop: fn() -> bool,
+    pub after_drop: fn(),
     pub ended: fn(),
     pub released: fn(Subtransaction, Subtransaction),
     pub rolled_back: fn(Subtransaction),
@@ -96,8 +100,15 @@ unsafe extern "C-unwind" fn on_utility(
         {
             sys::panic::pgrx_extern_c_guard(|| Scope::enter(hooks.before_set_constraints));
         }
+        let after_drop = HOOKS.get().filter(|hooks| {
+            commit_queue::could_be_dropped_by((*statement).utilityStmt)
+                && sys::panic::pgrx_extern_c_guard(|| Scope::enter(hooks.before_drop))
+        });
         let next = EARLIER_UTILITY_HOOK.get().unwrap_or(unguarded::standard_ProcessUtility);
         next(statement, text, read_only, context, parameters, environment, receiver, completion);
+        if let Some(hooks) = after_drop {
+            sys::panic::pgrx_extern_c_guard(|| Scope::enter(hooks.after_drop));
+        }
     }
 }
 

@@ -96,6 +96,17 @@ pub fn quarantined(
     notice
 }
 
+impl Verdict {
+    /// The owner's words for whoever wrote the rows. They would mislead where the check is broken.
+    pub fn message(&self) -> Option<String> {
+        self.label.message.clone().filter(|_| self.error().is_none_or(blames_rows))
+    }
+}
+
+fn blames_rows(error: &Error) -> bool {
+    !["0A", "42", "55", "XX"].iter().any(|class| error.code.in_class(class))
+}
+
 fn code_word(verdict: &Verdict) -> &'static str {
     match verdict.error() {
         Some(_) => "CHECK_INVALID",
@@ -110,7 +121,7 @@ fn headline(verdict: &Verdict, severity: &str) -> Error {
     // A rule that cannot run reads the same whether or not it blocks.
     let severity = if verdict.error().is_some() { "" } else { severity };
     let mut error = Error::new(code, format!("{word}{severity} on {}: {summary}", label.table));
-    error.hint = label.message.clone();
+    error.hint = verdict.message().or_else(|| verdict.error()?.hint.clone());
     error.origin = Some(Box::new(Origin {
         schema: label.schema.clone(),
         table: label.table.clone(),
@@ -120,8 +131,8 @@ fn headline(verdict: &Verdict, severity: &str) -> Error {
 }
 
 fn advice(verdict: &Verdict, occasion: Occasion) -> String {
-    let own = |error: &Error| error.hint.clone();
     let general = match (verdict.error(), verdict.sample.rows.is_empty()) {
+        (Some(error), _) if !blames_rows(error) => "Repair the check or what it uses, or drop it.",
         (Some(_), _) => "Correct the rows, or change the rule so that it can judge them.",
         _ if occasion == Occasion::Validation => {
             "Correct the table's rows first, or leave them unjudged with not_valid => true."
@@ -129,7 +140,7 @@ fn advice(verdict: &Verdict, occasion: Occasion) -> String {
         (None, true) => "Correct the data at its source, then write it again.",
         (None, false) => "Correct these rows at their source, then write them again.",
     };
-    verdict.error().and_then(own).unwrap_or_else(|| general.to_owned())
+    general.to_owned()
 }
 
 fn detail_text(failures: &[&Verdict], effect: Option<&str>, format: Format) -> String {

@@ -2,12 +2,16 @@
 
 mod audit;
 mod batches;
+mod broken_hints;
 mod clients;
 mod commit_time;
 mod conservation;
+mod copied_triggers;
 mod ddl_locks;
 mod demo;
 mod dependency_names;
+mod dropped_extension;
+mod dropped_indexes;
 mod drops;
 mod dumps;
 mod encodings;

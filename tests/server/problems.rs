@@ -89,18 +89,17 @@ fn other_changes_do_not_switch_disabled_triggers_back_on_midway() {
 }
 
 #[test]
-fn a_dropped_index_is_a_problem_but_no_hole() {
-    // A check that was borrowing the user's index makes its own, and so has no problem.
-    for (users_index, problems) in [("", 1), ("CREATE INDEX ON t (a)", 0)] {
+fn an_index_dropped_unnoticed_is_a_problem_but_no_hole() {
+    for users_index in ["", "CREATE INDEX ON t (a)"] {
         let db = Db::new(&format!("{SCHEMA}; {users_index}"));
         db.add("t", "unique(a)");
         let cached = db.connect("owner");
         cached.rejects("INSERT INTO t VALUES (2, 1)");
         let index =
             db.value("SELECT indexrelid::regclass FROM pg_index WHERE indrelid = 't'::regclass");
-        db.run(&format!("DROP INDEX {index}"));
-        assert_eq!(db.count("croft.checks WHERE problem ~ 'index'"), problems);
-        assert_eq!(db.count("croft.checks WHERE NOT enforced"), problems);
+        crate::dropped_indexes::drop_unnoticed(&db, &index);
+        assert_eq!(db.count("croft.checks WHERE problem ~ 'index'"), 1);
+        assert_eq!(db.count("croft.checks WHERE NOT enforced"), 1);
         cached.fails("INSERT INTO t VALUES (2, 1)");
         db.run("SELECT croft.enable_check('t')");
         assert_eq!(db.value(STATUS), "t|NULL");

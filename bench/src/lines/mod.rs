@@ -4,6 +4,7 @@ mod growth;
 mod keys;
 mod large_tables;
 mod ledger;
+mod many_checks;
 mod memory;
 mod row_rules;
 mod schema;
@@ -12,13 +13,14 @@ use crate::line::Group;
 use crate::options::Scale;
 
 pub fn all(scale: Scale) -> Vec<Group> {
-    let topics: [fn(Scale) -> Vec<Group>; 7] = [
+    let topics: [fn(Scale) -> Vec<Group>; 8] = [
         row_rules::groups,
         keys::groups,
         ledger::groups,
         schema::groups,
         large_tables::groups,
         growth::groups,
+        many_checks::groups,
         memory::groups,
     ];
     topics.iter().flat_map(|groups| groups(scale)).collect()

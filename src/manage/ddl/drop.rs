@@ -1,12 +1,11 @@
 //! Dropping a table with checks, or something that a check needs.
 
-use super::partitions;
+use super::{index_changes, partitions};
 use crate::catalog::needs::Need;
 use crate::catalog::store;
-use crate::catalog::triggers::{Installed, Stored};
+use crate::catalog::triggers::Installed;
 use crate::error::{Error, SqlState};
 use crate::manage::editor::{Editor, align_tree};
-use crate::pg::error::rolled_back;
 use crate::pg::event::Ddl;
 use crate::pg::query::{Analysed, Snapshot};
 use crate::pg::relation::{
@@ -24,6 +23,8 @@ struct Dropped {
     spellings: Vec<String>,
     /// For a trigger: its schema and its table.
     address: [String; 2],
+    /// It went by CASCADE, and not as a part of something.
+    cascaded: bool,
 }
 
 impl Dropped {
@@ -33,12 +34,14 @@ impl Dropped {
             kind: record.text(0).to_owned(),
             spellings: Need::new(record).spellings(),
             address: [3, 4].map(|index| record.text(index).to_owned()),
+            cascaded: record.text(5) == "t",
         }
     }
 }
 
 pub fn after_drop(ddl: &Ddl) {
-    let list = "SELECT object_type, object_identity, objid, address_names[1], address_names[2]
+    let list =
+        "SELECT object_type, object_identity, objid, address_names[1], address_names[2], normal
                 FROM pg_event_trigger_dropped_objects() WHERE NOT is_temporary";
     let dropped: Vec<Dropped> = spi::catalog(list, &[]).iter().map(Dropped::new).collect();
     let of_kind = |kind: &'static str| dropped.iter().filter(move |object| object.kind == kind);
@@ -58,70 +61,15 @@ pub fn after_drop(ddl: &Ddl) {
         }
     }
     drop_dependents(&dropped, ddl.cascades());
-    // A dropped table takes only its own indexes with it.
-    if of_kind("index").next().is_some() && of_kind("table").next().is_none() {
-        replace_borrowed_indexes();
+    // A dropped table's own indexes leave no check without one.
+    let no_tables = of_kind("table").next().is_none();
+    if of_kind("index").any(|index| no_tables || index.cascaded) {
+        index_changes::dropped();
     }
     if lost_a_table {
         former_parents(of_kind("table").map(|table| table.id).collect())
             .into_iter()
             .for_each(partitions::lost_rows);
-    }
-}
-
-/// A `unique` that was using someone's index gets one of its own. If its own was dropped, that is
-/// taken to be meant. The index's table is among those that the command has locked.
-fn replace_borrowed_indexes() {
-    let locked = "SELECT DISTINCT tbl FROM croft.catalog JOIN pg_locks ON relation = tbl AND pid = pg_backend_pid()
-                  WHERE definition #> '{bound,rule}' ? 'unique' AND mode IN ('AccessExclusiveLock', 'ShareUpdateExclusiveLock')";
-    for table in store::oids(spi::catalog(locked, &[])) {
-        let mut editor = Editor::new(&Relation::open(table, Lock::Alter));
-        for Stored { definition, .. } in editor.installed.checks.clone() {
-            if !editor.lacks_index(&definition) {
-                continue;
-            }
-            let check = format!("check \"{}\" on {}", definition.name, editor.table.name);
-            if definition.index.is_none() {
-                editor.save(definition);
-                Error::new(
-                    SqlState::SUCCESS,
-                    format!("{check} was using the dropped index, and now has one of its own"),
-                )
-                .notice();
-            } else {
-                Error::new(
-                    SqlState::WARNING,
-                    format!("{check} has lost its index, so writes are refused"),
-                )
-                .hint("Call croft.enable_check to make it again, or drop the check.")
-                .warn();
-            }
-        }
-    }
-}
-
-/// That command invalidates the index at once, and then waits for as long as it has to. Writes would
-/// be refused meanwhile, and it allows no other index to be made first.
-pub fn vet_concurrent_index_drop(index: Oid) {
-    let checked = "SELECT DISTINCT tbl FROM croft.catalog JOIN pg_index ON indrelid = tbl
-                   WHERE indexrelid = $1::oid AND definition #> '{bound,rule}' ? 'unique'";
-    let is_owned = |table: &Oid| relation::owner_of(*table).is_some_and(session::acts_as);
-    for table in store::oids(spi::catalog(checked, &[&index])).into_iter().filter(is_owned) {
-        // The rollback releases the locks, which the command would have to upgrade.
-        let dependent = rolled_back(|| {
-            let editor = Editor::new(&Relation::try_open(table, Lock::Read)?);
-            let mut checks = editor.installed.checks.iter().map(|check| &check.definition);
-            checks.find(|check| editor.has_only_index(check, index)).map(|check| check.name.clone())
-        });
-        if let Some(check) = dependent {
-            let index = names::relation(index).unwrap_or_default();
-            let message = format!(
-                "cannot drop index {index} concurrently because check \"{check}\" has no other"
-            );
-            Error::new(SqlState::STILL_NEEDED, message)
-                .hint("First create another index on the same keys, or drop the check.")
-                .raise();
-        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod columns;
 mod drop;
+mod index_changes;
 mod partitions;
 mod reprint;
 mod restore;
@@ -23,6 +24,7 @@ use crate::rule::Rename;
 struct Notes {
     capture: Option<reprint::Capture>,
     quarantines: Vec<Follower>,
+    displaced: Option<index_changes::Displaced>,
 }
 
 /// By command. Other people's event triggers can run DDL inside DDL.
@@ -65,7 +67,10 @@ pub fn before(ddl: &Ddl) {
         Command::CreateTrigger { replaces: Some((table, name)) } => {
             return restore::vet_replacement(table, &name);
         }
-        Command::DropIndexConcurrently(index) => return drop::vet_concurrent_index_drop(index),
+        Command::CreateIndex { table, name } => {
+            notes.displaced = index_changes::make_way(table, &name)
+        }
+        Command::DropIndexConcurrently(index) => return index_changes::vet_concurrent_drop(index),
         Command::AlterTable { table, changes } => {
             if let [Change::Detach { concurrently: true, .. }] = changes[..] {
                 return partitions::vet_concurrent_detach(table);
@@ -87,7 +92,10 @@ pub fn before(ddl: &Ddl) {
 }
 
 pub fn after(ddl: &Ddl) {
-    let Notes { capture, quarantines } = take_notes(ddl).unwrap_or_default();
+    let Notes { capture, quarantines, displaced } = take_notes(ddl).unwrap_or_default();
+    if let Some(displaced) = displaced {
+        return index_changes::created(displaced);
+    }
     if ddl.is_rename() {
         if let Some(capture) = capture {
             reprint::follow(&capture, Mode::Renamed);
@@ -120,6 +128,9 @@ pub fn after(ddl: &Ddl) {
             }
             columns::altered(table, &changes, &quarantines, ddl.cascades());
         }
-        Command::Rename(..) | Command::DropIndexConcurrently(_) | Command::Other => {}
+        Command::Rename(..)
+        | Command::CreateIndex { .. }
+        | Command::DropIndexConcurrently(_)
+        | Command::Other => {}
     }
 }

@@ -129,8 +129,9 @@ fn the_update_keeps_what_each_check_depends_on() {
 #[test]
 fn a_broken_check_neither_stops_the_update_nor_is_hidden_by_it() {
     let db = depot::before_update();
+    crate::dropped_indexes::drop_unnoticed(&db, "depot.customers_one_email_idx");
     db.run(
-        "ALTER TABLE depot.ledger DISABLE TRIGGER croft_checks_insert; DROP INDEX depot.customers_one_email_idx;
+        "ALTER TABLE depot.ledger DISABLE TRIGGER croft_checks_insert;
          ALTER TRIGGER croft_check_small ON depot.orders RENAME TO renamed",
     );
     let broken = "SELECT name FROM croft.checks WHERE NOT enforced ORDER BY 1";
