@@ -8,11 +8,12 @@ use crate::engine::conclusion::Conclusion;
 use crate::engine::pipeline::Task;
 use crate::engine::{pipeline, quarantine, replaying};
 use crate::pg::Oid;
+use crate::pg::rival::Unsettled;
 use crate::pg::store::Rows;
 use crate::pg::trigger::Event;
 use crate::report::Occasion;
 
-pub fn finish(statement: Statement) {
+pub fn finish(statement: Statement, unsettled: Unsettled) {
     if replaying::is_rehearsal(statement.id) {
         return;
     }
@@ -51,7 +52,7 @@ pub fn finish(statement: Statement) {
     };
     let tasks: Vec<Task> =
         parts.chunk_by(|one, other| one.root() == other.root()).map(task).collect();
-    pipeline::run(&tasks, &mut conclusion);
+    pipeline::run(&tasks, unsettled, &mut conclusion);
     conclusion.deliver();
 }
 

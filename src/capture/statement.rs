@@ -12,6 +12,7 @@ use crate::engine::plan::Target;
 use crate::engine::screen::Screen;
 use crate::engine::{plan, replaying};
 use crate::error::{Error, SqlState};
+use crate::pg::rival::Unsettled;
 use crate::pg::store::Rows;
 use crate::pg::transaction::{
     Subtransaction, {self},
@@ -164,11 +165,13 @@ fn deliver(call: &TriggerCall) {
     if event == Event::Delete {
         with_cascades(|cascades| cascades.forget(target.id));
     }
+    // A cascade's rows are not those of the command that is running.
+    let unsettled = if announced.is_some() { Unsettled::Command } else { Unsettled::Unknown };
     let moved_rows = announced.is_some_and(|announced| announced.moved_rows);
     let [old, new] = call.transition_tables(&target.layout);
     statement.parts.push(Part { target, event, moved_rows, old, new });
     match statement.awaited.is_empty() {
-        true => assemble::finish(statement),
+        true => assemble::finish(statement, unsettled),
         false => with_running(|running| running.push(statement)),
     }
 }

@@ -1,11 +1,14 @@
 //! The questions that every form answers. None has a default answer.
 
+use std::cell::Cell;
+
 use super::Check;
 use super::compiled::{Compiled, Term};
 use super::delta::{Change, Summary};
 use super::sql::Source;
 use crate::error::Result;
 use crate::pg::query::Snapshot;
+use crate::pg::rival::Rival;
 use crate::pg::store::Rows;
 use crate::report::Verdict;
 use crate::rule::{Call, Constant, Options, Properties, Role, Rule};
@@ -50,6 +53,8 @@ pub enum Input<'a> {
         changes: &'a [Change],
         /// The counts of a check that passes will be shown, so no shortcut may blur them.
         previewing: bool,
+        /// A form that must await another transaction puts it here, and is then asked again.
+        rival: &'a Cell<Option<Rival>>,
     },
 }
 

@@ -3,25 +3,42 @@
 //! A lock alone would not do under REPEATABLE READ, whose snapshot does not show the transaction
 //! that has just released it.
 
+use std::cell::Cell;
+
 use super::conclusion::Conclusion;
 use super::work::Work;
 use super::{conclusion, evaluate, locks};
 use crate::check::form::Input;
+use crate::pg::rival::Unsettled;
 use crate::report::{Scope, Verdict};
+use crate::rule::Index;
 use crate::settings;
 
-pub fn evaluate(mut works: Vec<Work>, conclusion: &mut Conclusion) {
+pub fn evaluate(mut works: Vec<Work>, unsettled: Unsettled, conclusion: &mut Conclusion) {
     works.retain(|work| {
         !work.check.properties().is_table_form()
             || !settings::open_loads().contains(&work.check.table.id)
     });
     locks::acquire(&mut works);
-    let previewing = conclusion::is_previewing();
-    for Work { check, changes } in &works {
-        let verdict = match check.ready() {
-            Ok(_) => evaluate::verdict(check, Input::Changes { changes, previewing }, false),
-            Err(error) => Verdict::could_not_run(&check.label, Scope::Table, error),
-        };
-        conclusion.add(check, verdict);
+    let (previewing, rival) = (conclusion::is_previewing(), Cell::new(None));
+    let verdict = |Work { check, changes }: &Work| match check.ready() {
+        Ok(_) => {
+            evaluate::verdict(check, Input::Changes { changes, previewing, rival: &rival }, false)
+        }
+        Err(error) => Verdict::could_not_run(&check.label, Scope::Table, error),
+    };
+    // Others may ignore our rows while we wait, so every check that probes starts again after it.
+    let probes = |work: &&Work| work.check.properties().index == Index::Required;
+    let mut probed = Vec::new();
+    while let Some(work) = works.iter().filter(probes).nth(probed.len()) {
+        probed.push((work, verdict(work)));
+        if let Some(rival) = rival.take() {
+            rival.wait(unsettled);
+            probed.clear();
+        }
+    }
+    probed.into_iter().for_each(|(work, verdict)| conclusion.add(&work.check, verdict));
+    for work in works.iter().filter(|work| !probes(work)) {
+        conclusion.add(&work.check, verdict(work));
     }
 }

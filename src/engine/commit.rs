@@ -9,6 +9,7 @@ use super::pending::Pending;
 use super::work::Work;
 use super::{across, pending, txn};
 use crate::pg::invalidation::Watch;
+use crate::pg::rival::Unsettled;
 use crate::pg::transaction::Subtransaction;
 use crate::pg::{Backend, commit_queue, names, spi, transaction};
 use crate::report::Occasion;
@@ -40,7 +41,7 @@ pub(super) fn defer(works: Vec<Work>, conclusion: &mut Conclusion) {
     let needs_trigger =
         txn::with(|txn| txn.commit_trigger.constraints_were_set) || has_foreign_servers();
     if needs_trigger && queue_trigger() {
-        across::evaluate(pending::take(), conclusion);
+        judge_pending(conclusion);
     }
 }
 
@@ -106,9 +107,15 @@ pub fn on_trigger() {
     }
 }
 
+fn judge_pending(conclusion: &mut Conclusion) {
+    let unsettled =
+        if pending::is_all_there_was() { Unsettled::Transaction } else { Unsettled::Unknown };
+    across::evaluate(pending::take(), unsettled, conclusion);
+}
+
 pub fn check_now() {
     let mut conclusion = Conclusion::new(Occasion::Write);
-    across::evaluate(pending::take(), &mut conclusion);
+    judge_pending(&mut conclusion);
     conclusion.deliver();
 }
 

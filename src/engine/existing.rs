@@ -18,12 +18,13 @@ use crate::pg::binder::ROW;
 use crate::pg::layout::Adapter;
 use crate::pg::query::Snapshot;
 use crate::pg::relation::Relation;
+use crate::pg::rival::Unsettled;
 use crate::report::{Occasion, Verdict};
 use crate::rule::{OnFailure, Subject};
 use crate::settings;
 
 fn deliver(task: Task, mut conclusion: Conclusion) {
-    pipeline::run(&[task], &mut conclusion);
+    pipeline::run(&[task], Unsettled::Unknown, &mut conclusion);
     conclusion.deliver();
 }
 
@@ -61,7 +62,7 @@ pub fn end_load(table: Oid) {
 /// A verdict on the transaction's snapshot for each check. No rule's error is raised.
 pub fn audit(checks: &[Rc<Check>]) -> Vec<Verdict> {
     let mut conclusion = Conclusion::new(Occasion::Audit);
-    pipeline::run(&[scan_with(checks, |_| true)], &mut conclusion);
+    pipeline::run(&[scan_with(checks, |_| true)], Unsettled::Unknown, &mut conclusion);
     conclusion.into_verdicts()
 }
 

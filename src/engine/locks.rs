@@ -27,6 +27,7 @@ use crate::pg::lock::{
 use crate::pg::program::Program;
 use crate::pg::row::Row;
 use crate::pg::store::Rows;
+use crate::pg::transaction;
 use crate::rule::Locks;
 
 /// The server's lock table is shared, and sized for 64 locks a connection by default.
@@ -36,7 +37,7 @@ const MOST_KEY_LOCKS: usize = 128;
 pub fn acquire(works: &mut [Work]) {
     let mut plan = Wanted {
         wanted: LockSet::default(),
-        room: MOST_KEY_LOCKS.saturating_sub(txn::with(|txn| txn.key_locks)),
+        room: MOST_KEY_LOCKS.saturating_sub(txn::with(|txn| txn.key_locks.len())),
     };
     for work in works {
         let check = work.check.clone();
@@ -58,7 +59,8 @@ pub fn acquire(works: &mut [Work]) {
     }
     for (target, mode) in plan.wanted.in_order() {
         if lock::acquire(target, mode) && target.key.is_some() {
-            txn::with(|txn| txn.key_locks += 1);
+            let current = transaction::subtransaction();
+            txn::with(|txn| txn.key_locks.push(current));
         }
     }
 }

@@ -10,6 +10,7 @@ mod locks;
 pub mod pending;
 pub mod pipeline;
 pub mod plan;
+mod progress;
 pub mod quarantine;
 pub mod replaying;
 mod row_rules;

@@ -2,11 +2,13 @@
 //!
 //! Rows are kept in stores that only grow. A savepoint's rollback marks its rows as void, and
 //! makes pending again whatever was judged inside it, because that judgement's locks are gone.
+//! Each judgement closes the store in use, which is kept only if a rollback could bring it back.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
 
+use super::progress::Progress;
 use super::work::Work;
 use super::{plan, txn};
 use crate::check::Check;
@@ -14,7 +16,7 @@ use crate::check::compiled::Compiled;
 use crate::check::delta::Change;
 use crate::pg::layout::Layout;
 use crate::pg::relation::{Lock, Relation};
-use crate::pg::store::{Bookmark, Rows};
+use crate::pg::store::Rows;
 use crate::pg::transaction::{
     Subtransaction, {self},
 };
@@ -35,48 +37,27 @@ type Key = (u32, u32, Channel);
 type Signature = (Oid, Vec<(i16, Oid)>);
 
 #[derive(Clone)]
-struct Kept {
+struct Segment {
+    /// The place of its first row among all that were recorded.
+    start: u64,
+    length: u64,
     rows: Rows,
-    signature: Signature,
-    /// Where the last judgement stopped reading.
-    bookmark: Option<Bookmark>,
-}
-
-#[derive(Clone, Copy, Default)]
-struct Progress {
-    /// Rows kept, or for a channel without rows, writes seen.
-    recorded: u64,
-    judged: u64,
 }
 
 #[derive(Default)]
 struct Entry {
-    kept: Option<Kept>,
+    segments: Vec<Segment>,
+    /// The last segment still takes rows.
+    is_open: bool,
+    signature: Option<Signature>,
     /// The rows cannot be trusted, so the whole table is judged in their place.
     spoiled: bool,
     progress: Progress,
-    void: Vec<Range<u64>>,
-    /// The progress as each open subtransaction found it, outermost first.
-    marks: Vec<(Subtransaction, Progress)>,
-}
-
-impl Entry {
-    fn mark(&mut self, current: Subtransaction) {
-        if self.marks.last().is_none_or(|(marked, _)| *marked != current) {
-            self.marks.push((current, self.progress));
-        }
-    }
-
-    fn is_pending(&self) -> bool {
-        let Progress { recorded, judged } = self.progress;
-        let unjudged = |void: &Range<u64>| void.end.saturating_sub(void.start.max(judged));
-        recorded - judged
-            > self.void.iter().rev().take_while(|void| void.end > judged).map(unjudged).sum()
-    }
 }
 
 pub struct Pending {
     entries: BTreeMap<Key, Entry>,
+    any_judged: bool,
 }
 
 fn with_entries<R>(work: impl FnOnce(&mut BTreeMap<Key, Entry>) -> R) -> R {
@@ -84,7 +65,12 @@ fn with_entries<R>(work: impl FnOnce(&mut BTreeMap<Key, Entry>) -> R) -> R {
 }
 
 pub(super) fn any() -> bool {
-    with_entries(|entries| entries.values().any(Entry::is_pending))
+    with_entries(|entries| entries.values().any(|entry| entry.progress.is_pending()))
+}
+
+/// Whether nothing has been judged before its time.
+pub(super) fn is_all_there_was() -> bool {
+    txn::with(|txn| !txn.pending.any_judged)
 }
 
 /// The layout of a channel's rows, and the columns that judging them needs.
@@ -118,39 +104,45 @@ pub(super) fn record(check: &Check, change: &Change) {
     else {
         return with_entries(|entries| {
             let entry = entries.entry(key).or_default();
-            entry.mark(current);
-            entry.progress.recorded += 1;
+            entry.spoiled = true;
+            entry.progress.record(current, 1);
         });
     };
     // The entry counts as spoiled until the copying is done, in case it is interrupted.
-    let (kept, spoiled) = with_entries(|entries| {
+    let (open, spoiled) = with_entries(|entries| {
         let entry = entries.entry(key).or_default();
-        entry.mark(current);
-        (entry.kept.take(), std::mem::replace(&mut entry.spoiled, true))
+        let changed = *entry.signature.get_or_insert_with(|| signature.clone()) != signature;
+        let open = entry.segments.last().filter(|_| entry.is_open).map(|last| last.rows.clone());
+        (open, std::mem::replace(&mut entry.spoiled, true) || changed)
     });
-    let kept = kept.unwrap_or_else(|| Kept {
-        rows: Rows::new(&layout),
-        signature: signature.clone(),
-        bookmark: None,
-    });
-    let spoiled = spoiled || kept.signature != signature;
-    if !spoiled {
+    let store = (!spoiled).then(|| open.unwrap_or_else(|| Rows::new(&layout)));
+    if let Some(store) = &store {
         let columns: Vec<i16> = signature.1.iter().map(|(number, _)| *number).collect();
-        rows.for_each(|row| kept.rows.push_columns(row, &columns));
+        rows.for_each(|row| store.push_columns(row, &columns));
     }
     let added = rows.len();
     with_entries(|entries| {
         let entry = entries.entry(key).or_default();
-        (entry.kept, entry.spoiled) = (Some(kept), spoiled);
-        entry.progress.recorded += added;
+        let start = entry.progress.record(current, added);
+        match (store, entry.segments.last_mut()) {
+            (None, _) => return,
+            (Some(_), Some(last)) if entry.is_open => last.length += added,
+            (Some(rows), _) => entry.segments.push(Segment { start, length: added, rows }),
+        }
+        (entry.is_open, entry.spoiled) = (true, false);
     });
 }
 
 /// All that is pending, which from now on counts as judged.
 pub(super) fn take() -> Vec<Work> {
     let keys: Vec<Key> = with_entries(|entries| {
-        entries.iter().filter(|(_, entry)| entry.is_pending()).map(|(key, _)| *key).collect()
+        entries
+            .iter()
+            .filter(|(_, entry)| entry.progress.is_pending())
+            .map(|(key, _)| *key)
+            .collect()
     });
+    txn::with(|txn| txn.pending.any_judged |= !keys.is_empty());
     invalidation::catch_up();
     let mut works = Vec::new();
     for of_check in keys.chunk_by(|one, other| one.1 == other.1) {
@@ -175,18 +167,19 @@ pub(super) fn take() -> Vec<Work> {
 /// that must follow undoes the mark.
 fn take_change(key: Key, check: Option<&Check>) -> Option<Change> {
     let (current, can_roll_back) = (transaction::subtransaction(), transaction::in_savepoint());
-    let (kept, spoiled, progress, void) = with_entries(|entries| {
+    let (segments, unjudged, kept_as, _finished) = with_entries(|entries| {
         let entry = entries.get_mut(&key)?;
-        entry.mark(current);
-        let progress = entry.progress;
-        entry.progress.judged = progress.recorded;
-        let void: Vec<Range<u64>> =
-            entry.void.iter().filter(|void| void.end > progress.judged).cloned().collect();
-        Some((entry.kept.clone(), entry.spoiled, progress, void))
+        let unjudged = entry.progress.judge(current);
+        let first = unjudged.first().map_or(u64::MAX, |places| places.start);
+        let skipped = entry.segments.partition_point(|each| each.start + each.length <= first);
+        let segments = entry.segments[skipped..].to_vec();
+        let kept_as = entry.signature.clone().filter(|_| !entry.spoiled);
+        let needed = entry.progress.could_come_back_below();
+        let spent =
+            entry.segments.split_off(entry.segments.partition_point(|each| each.start < needed));
+        entry.is_open = false;
+        Some((segments, unjudged, kept_as, (spent, (!can_roll_back).then(|| entries.remove(&key)))))
     })?;
-    if !can_roll_back {
-        let _finished = with_entries(|entries| entries.remove(&key));
-    }
     let check = check?;
     // An edit may have made it another kind of rule.
     let by_rows = check.compiled().ok().filter(|compiled| {
@@ -194,51 +187,35 @@ fn take_change(key: Key, check: Option<&Check>) -> Option<Change> {
             && (!compiled.is_row_rule() || compiled.contents.has_subquery)
     });
     let shape = by_rows.and_then(|compiled| shape(check, compiled, key.2));
-    let (Some(kept), Some((layout, signature)), false) = (kept, shape, spoiled) else {
+    let Some((layout, _)) = shape.filter(|(_, signature)| Some(signature) == kept_as.as_ref())
+    else {
         let grows = key.2 == Channel::Growth && check.properties().is_table_form();
         return Some(if grows { Change::Growth } else { Change::Everything });
     };
-    if kept.signature != signature {
-        return Some(Change::Everything);
-    }
-    let all = kept.rows.viewed_as(&layout);
-    let rows = if progress.judged == 0 && void.is_empty() && !can_roll_back {
-        all
-    } else {
-        let bookmark = kept
-            .bookmark
-            .filter(|bookmark| bookmark.position() <= progress.judged)
-            .unwrap_or_else(|| all.bookmark());
-        let rows = unjudged_rows(&all, &layout, &bookmark, progress.judged, &void);
-        with_entries(|entries| {
-            entries
-                .get_mut(&key)
-                .and_then(|entry| entry.kept.as_mut())
-                .map(|kept| kept.bookmark = Some(bookmark))
-        });
-        rows
-    };
+    let rows = rows_at(&segments, &unjudged, &layout);
     Some(match key.2 {
         Channel::Read(link) => Change::Read(link, rows),
         _ => Change::Own(rows),
     })
 }
 
-fn unjudged_rows(
-    all: &Rows,
-    layout: &Rc<Layout>,
-    bookmark: &Bookmark,
-    judged: u64,
-    void: &[Range<u64>],
-) -> Rows {
-    let (rows, mut void) = (Rows::new(layout), void.iter().peekable());
-    let mut cursor = all.resume(bookmark.clone());
-    while let Some(row) = cursor.next() {
-        let place = bookmark.position() - 1;
-        while void.next_if(|void| void.end <= place).is_some() {}
-        if place >= judged && void.peek().is_none_or(|void| !void.contains(&place)) {
-            rows.push(row);
-        }
+/// The rows at `places`, which are in order.
+fn rows_at(segments: &[Segment], places: &[Range<u64>], layout: &Rc<Layout>) -> Rows {
+    if let ([only], [places]) = (segments, places)
+        && *places == (only.start..only.start + only.length)
+    {
+        return only.rows.viewed_as(layout);
+    }
+    let (rows, mut places) = (Rows::new(layout), places.iter().peekable());
+    for segment in segments {
+        let mut place = segment.start;
+        segment.rows.viewed_as(layout).for_each(|row| {
+            while places.next_if(|places| places.end <= place).is_some() {}
+            if places.peek().is_some_and(|places| places.contains(&place)) {
+                rows.push(row);
+            }
+            place += 1;
+        });
     }
     rows
 }
@@ -247,37 +224,21 @@ fn unjudged_rows(
 pub fn widen(table: Oid) {
     with_entries(|entries| {
         for entry in entries.values_mut() {
-            entry.spoiled |= entry.kept.as_ref().is_some_and(|kept| kept.signature.0 == table);
+            entry.spoiled |= entry.signature.as_ref().is_some_and(|(from, _)| *from == table);
         }
     });
 }
 
 impl Pending {
     pub const fn new() -> Self {
-        Self { entries: BTreeMap::new() }
+        Self { entries: BTreeMap::new(), any_judged: false }
     }
 
     pub fn release(&mut self, own: Subtransaction, parent: Subtransaction) {
-        for entry in self.entries.values_mut() {
-            if let Some((_, found)) = entry.marks.pop_if(|(marked, _)| *marked == own)
-                && entry.marks.last().is_none_or(|(marked, _)| *marked != parent)
-            {
-                entry.marks.push((parent, found));
-            }
-        }
+        self.entries.values_mut().for_each(|entry| entry.progress.release(own, parent));
     }
 
     pub fn roll_back(&mut self, own: Subtransaction) {
-        for entry in self.entries.values_mut() {
-            while let Some((_, found)) = entry.marks.pop_if(|(marked, _)| *marked >= own) {
-                let undone = found.recorded..entry.progress.recorded;
-                while entry.void.pop_if(|void| void.start >= undone.start).is_some() {}
-                match entry.void.last_mut() {
-                    Some(last) if last.end == undone.start => last.end = undone.end,
-                    _ => entry.void.extend((!undone.is_empty()).then_some(undone)),
-                }
-                entry.progress.judged = found.judged;
-            }
-        }
+        self.entries.values_mut().for_each(|entry| entry.progress.roll_back(own));
     }
 }

@@ -17,6 +17,7 @@ use crate::check::Check;
 use crate::check::delta::Delta;
 use crate::check::form::{Concern, Input};
 use crate::pg::Oid;
+use crate::pg::rival::Unsettled;
 use crate::report::{Occasion, Scope, Verdict};
 use crate::rule::{OnFailure, Quarantine};
 use crate::settings;
@@ -142,7 +143,7 @@ impl Task {
 }
 
 /// The caller delivers the conclusion, or reads its verdicts.
-pub fn run(tasks: &[Task], conclusion: &mut Conclusion) {
+pub fn run(tasks: &[Task], unsettled: Unsettled, conclusion: &mut Conclusion) {
     let (mut works, mut failed_batches) = (Vec::new(), Vec::new());
     for task in tasks {
         task.row_rules(conclusion);
@@ -156,7 +157,7 @@ pub fn run(tasks: &[Task], conclusion: &mut Conclusion) {
     };
     let later: Vec<Work> = works.extract_if(.., waits).collect();
     if !works.is_empty() {
-        across::evaluate(works, conclusion);
+        across::evaluate(works, unsettled, conclusion);
     }
     for (task, causes) in failed_batches {
         task.quarantine_batch(causes, conclusion);

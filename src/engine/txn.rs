@@ -10,8 +10,8 @@ use crate::report::Verdict;
 pub struct Txn {
     pub(super) pending: Pending,
     pub(super) commit_trigger: CommitTrigger,
-    /// How many key locks it has taken.
-    pub(super) key_locks: usize,
+    /// Where it took each of the key locks that it holds.
+    pub(super) key_locks: Vec<Subtransaction>,
     /// While `croft.preview` runs, verdicts are collected here and nothing is reported.
     pub(super) preview: Option<Vec<Verdict>>,
     pub(super) replay: Option<Replaying>,
@@ -25,7 +25,7 @@ impl Txn {
         Self {
             pending: Pending::new(),
             commit_trigger: CommitTrigger::new(constraints_were_set),
-            key_locks: 0,
+            key_locks: Vec::new(),
             preview: None,
             replay: None,
         }
@@ -63,6 +63,7 @@ pub fn roll_back(own: Subtransaction) {
     with(|txn| {
         txn.commit_trigger.roll_back(own);
         txn.pending.roll_back(own);
+        txn.key_locks.retain(|taken| *taken < own);
     });
 }
 

@@ -2,7 +2,9 @@
 //!
 //! A probe runs after its own row is in the index, and sees uncommitted rows. So of two writers of
 //! one key at least one meets the other, and waits for it. No lock is needed, at any isolation
-//! level.
+//! level. `pg::rival` keeps the two from waiting for each other.
+
+use std::cell::Cell;
 
 use super::shared::duplicates;
 use super::shared::duplicates::Nulls;
@@ -18,6 +20,7 @@ use crate::pg::probe::{Census, Probe};
 use crate::pg::program::Program;
 use crate::pg::query::Snapshot;
 use crate::pg::relation::Lock;
+use crate::pg::rival::Rival;
 use crate::pg::row::Row;
 use crate::pg::store::Rows;
 use crate::report::{Finding, Scope, Verdict};
@@ -79,10 +82,10 @@ impl Form for Unique {
 
     fn evaluate(&self, check: &Check, compiled: &Compiled, input: Input) -> Verdict {
         match input {
-            Input::Changes { changes: [Change::Own(rows)], .. } => {
-                probe_keys(check, compiled, rows)
+            Input::Changes { changes: [Change::Own(rows)], rival, .. } => {
+                probe_keys(check, compiled, rows, rival)
             }
-            Input::Changes { .. } => probe_all_keys(check, compiled),
+            Input::Changes { rival, .. } => probe_all_keys(check, compiled, rival),
             Input::Table(_) | Input::Batch(_) => {
                 duplicates::evaluate(check, compiled, Nulls::LeftOut, input)
             }
@@ -98,13 +101,18 @@ impl Form for Unique {
     }
 }
 
-fn probe_keys(check: &Check, compiled: &Compiled, written: &Rows) -> Verdict {
+fn probe_keys(
+    check: &Check,
+    compiled: &Compiled,
+    written: &Rows,
+    rival: &Cell<Option<Rival>>,
+) -> Verdict {
     let indexes = &check.resources().or_raise().indexes;
     // Asking again for the locks that the write holds saves a tenth of a one-row check.
     let lock = if check.table.partitioned { Lock::Read } else { Lock::Write };
     let search = |Keys { program, .. }: &mut Keys| {
         let probes = indexes.iter().filter_map(|index| Probe::open(index, lock, None)).collect();
-        Search { check, compiled, written, probes, crowded: false }.run(program)
+        Search { check, compiled, written, rival, probes, crowded: false }.run(program)
     };
     let verdict = if indexes.is_empty() { None } else { keys::with(check, compiled, search) };
     let mut verdict = verdict.unwrap_or_else(|| {
@@ -118,6 +126,7 @@ struct Search<'a> {
     check: &'a Check,
     compiled: &'a Compiled,
     written: &'a Rows,
+    rival: &'a Cell<Option<Rival>>,
     probes: Vec<Probe<'a>>,
     /// A query has found no duplicate, although one key has a crowd of rows.
     crowded: bool,
@@ -146,8 +155,11 @@ impl Search<'_> {
             if !self.check.blocks() {
                 break;
             }
-            if let Some(failure) = self.await_rivals(keys) {
+            if let Some(failure) = self.take_census(keys) {
                 return Some(failure);
+            }
+            if self.rival.get().is_some() {
+                return None;
             }
         }
         suspect.then(|| duplicates::among_keys(self.check, self.compiled, self.written))
@@ -164,30 +176,36 @@ impl Search<'_> {
         found
     }
 
-    /// Waits until no other transaction has a say in this key. Gives a verdict only if it has
-    /// had to ask for one, and that was a failure.
-    fn await_rivals(&mut self, keys: Row) -> Option<Verdict> {
+    /// Notes a transaction that has a say in this key. If the key repeats whatever the others do,
+    /// it gives the failure instead.
+    fn take_census(&mut self, keys: Row) -> Option<Verdict> {
         loop {
-            let (mut census, limit) =
-                (Census::default(), if self.crowded { u64::MAX } else { CROWD });
-            self.probes.iter_mut().for_each(|probe| probe.count(keys, &mut census, limit));
-            if census.certain >= limit {
-                let verdict = duplicates::among_keys(self.check, self.compiled, self.written);
-                if !verdict.ok() {
-                    return Some(verdict);
-                }
-                self.crowded = true;
-                continue;
+            let limit = match (self.crowded, &self.compiled.filter) {
+                (true, _) => u64::MAX,
+                (false, Some(_)) => CROWD,
+                (false, None) => 2,
+            };
+            let (mut census, deferred) = (Census::default(), self.check.options().is_deferred());
+            self.probes
+                .iter_mut()
+                .for_each(|probe| probe.count(keys, &mut census, limit, deferred));
+            if census.certain < limit {
+                // With no certain row, ours has been deleted again.
+                self.rival.set(census.rival.filter(|_| census.certain > 0));
+                return None;
             }
-            // With no certain row, ours has been deleted again.
-            census.undecided.filter(|_| census.certain > 0)?.wait();
+            let verdict = duplicates::among_keys(self.check, self.compiled, self.written);
+            if !verdict.ok() {
+                return Some(verdict);
+            }
+            self.crowded = true;
         }
     }
 }
 
 /// When the keys written are no longer known, every key is probed: a query alone would not meet
 /// another writer's uncommitted row.
-fn probe_all_keys(check: &Check, compiled: &Compiled) -> Verdict {
+fn probe_all_keys(check: &Check, compiled: &Compiled, rival: &Cell<Option<Rival>>) -> Verdict {
     let (rows, columns) = (Rows::new(&check.table.layout), compiled.key_columns.clone());
     let query =
         || format!("{} {}", sql::select_rows(check), sql::from(compiled, &check.table.sql, None));
@@ -195,7 +213,7 @@ fn probe_all_keys(check: &Check, compiled: &Compiled) -> Verdict {
         rows.push_columns(row, &columns);
         true
     });
-    probe_keys(check, compiled, &rows)
+    probe_keys(check, compiled, &rows, rival)
 }
 
 #[cfg(test)]

@@ -5,6 +5,9 @@ use pgrx::pg_sys::{self as sys, Oid};
 /// Our locks are advisory locks whose tag has at least this in its fourth field. SQL's advisory
 /// lock functions put 1 or 2 there, so they cannot take or release ours.
 const FIRST_SPACE: u16 = 0x4000;
+/// See [`super::rival`].
+pub(super) const STEPPED_BACK_COMMAND: u16 = FIRST_SPACE - 1;
+pub(super) const STEPPED_BACK_TRANSACTION: u16 = FIRST_SPACE - 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Mode {
@@ -35,16 +38,21 @@ impl Target {
 pub fn acquire(target: Target, mode: Mode) -> bool {
     // A very high space number wraps round onto a low one, which causes extra waits but no harm.
     let space = FIRST_SPACE + target.space % FIRST_SPACE * 2 + u16::from(target.key.is_some());
+    let tag = advisory_tag(target.check, target.key.unwrap_or(0), space);
     // SAFETY: any advisory tag can be locked, and the transaction's end releases it.
     unsafe {
-        let tag = sys::LOCKTAG {
-            locktag_field1: sys::MyDatabaseId.to_u32(),
-            locktag_field2: target.check,
-            locktag_field3: target.key.unwrap_or(0),
-            locktag_field4: space,
-            locktag_type: sys::LockTagType::LOCKTAG_ADVISORY as u8,
-            locktag_lockmethodid: sys::USER_LOCKMETHOD as u8,
-        };
         sys::LockAcquire(&tag, mode as i32, false, false) == sys::LockAcquireResult::LOCKACQUIRE_OK
+    }
+}
+
+pub(super) fn advisory_tag(first: u32, second: u32, space: u16) -> sys::LOCKTAG {
+    sys::LOCKTAG {
+        // SAFETY: reads a global.
+        locktag_field1: unsafe { sys::MyDatabaseId.to_u32() },
+        locktag_field2: first,
+        locktag_field3: second,
+        locktag_field4: space,
+        locktag_type: sys::LockTagType::LOCKTAG_ADVISORY as u8,
+        locktag_lockmethodid: sys::USER_LOCKMETHOD as u8,
     }
 }

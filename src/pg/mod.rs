@@ -36,6 +36,7 @@ pub mod program;
 pub mod query;
 pub mod relation;
 pub mod retype;
+pub mod rival;
 pub mod row;
 mod row_type;
 mod scope;

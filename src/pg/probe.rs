@@ -10,6 +10,7 @@ use super::index::{EQUAL, IndexColumn, KeyIndex};
 use super::memory::Arena;
 use super::query::Snapshot;
 use super::relation::{Lock, Relation};
+use super::rival::Rival;
 use super::row::Row;
 use super::scope::Scope;
 use super::sys as port;
@@ -21,30 +22,8 @@ const FORWARD: sys::ScanDirection::Type = sys::ScanDirection::ForwardScanDirecti
 pub struct Census {
     /// Committed or our own, and not being deleted.
     pub certain: u64,
-    /// A row that another transaction is inserting or deleting.
-    pub undecided: Option<Undecided>,
-}
-
-pub struct Undecided {
-    transaction: sys::TransactionId,
-    upsert_token: u32,
-}
-
-impl Undecided {
-    pub fn wait(self) {
-        // SAFETY: both wait on a lock that the other transaction holds, if it still runs.
-        unsafe {
-            match self.upsert_token {
-                0 => sys::XactLockTableWait(
-                    self.transaction,
-                    ptr::null_mut(),
-                    ptr::null_mut(),
-                    sys::XLTW_Oper::XLTW_None,
-                ),
-                token => sys::SpeculativeInsertionWait(self.transaction, token),
-            }
-        }
-    }
+    /// Somebody whose row may or may not stay, and who has not stepped back.
+    pub rival: Option<Rival>,
 }
 
 pub struct Probe<'a> {
@@ -165,20 +144,47 @@ impl<'a> Probe<'a> {
             .count()
     }
 
-    /// Adds this table's rows to `census`, stopping once `limit` are certain.
-    pub fn count(&mut self, keys: Row, census: &mut Census, limit: u64) {
+    /// Adds this table's rows to `census`, stopping once `limit` are certain. `deferred` says
+    /// whether writers judge the key at commit.
+    pub fn count(&mut self, keys: Row, census: &mut Census, limit: u64, deferred: bool) {
         let started = self.start(keys);
         while started && census.certain < limit && self.next_row() {
             // SAFETY: the server has written into a dirty snapshot which transaction, if any, has
             // yet to decide this row.
             let seen = unsafe { self.snapshot.read() };
-            match [seen.xmin, seen.xmax].into_iter().find(|id| *id != sys::TransactionId::INVALID) {
-                Some(transaction) => {
-                    census.undecided =
-                        Some(Undecided { transaction, upsert_token: seen.speculativeToken })
-                }
-                None => census.certain += 1,
+            let Some(transaction) =
+                [seen.xmin, seen.xmax].into_iter().find(|id| *id != sys::TransactionId::INVALID)
+            else {
+                census.certain += 1;
+                continue;
+            };
+            let rival = Rival {
+                transaction,
+                upsert_token: seen.speculativeToken,
+                inserts: transaction == seen.xmin,
+                command: self.inserting_command(),
+                deferred,
+            };
+            if census.rival.is_none() && !rival.has_stepped_back() {
+                census.rival = Some(rival);
             }
+        }
+    }
+
+    /// Of the row last found. Its header tells that only until its own transaction changes it again.
+    fn inserting_command(&self) -> Option<u32> {
+        // SAFETY: a slot of this kind that holds a row points into a pinned buffer, whose lock
+        // keeps the header still.
+        unsafe {
+            if (*self.slot).tts_ops != &raw const sys::TTSOpsBufferHeapTuple {
+                return None;
+            }
+            let slot = &*self.slot.cast::<sys::BufferHeapTupleTableSlot>();
+            sys::LockBuffer(slot.buffer, sys::BUFFER_LOCK_SHARE as c_int);
+            let header = &*(*slot.base.tuple).t_data;
+            let (flags, command) = (header.t_infomask, header.t_choice.t_heap.t_field3.t_cid);
+            sys::LockBuffer(slot.buffer, sys::BUFFER_LOCK_UNLOCK as c_int);
+            (u32::from(flags) & sys::HEAP_COMBOCID == 0).then_some(command)
         }
     }
 

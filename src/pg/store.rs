@@ -10,7 +10,6 @@ use super::layout::Layout;
 use super::memory::{Arena, Backend, with_scratch};
 use super::row::{Row, Slot};
 use super::row_type::RowType;
-use super::scope::serial;
 use super::sys::unguarded;
 use super::text::allocated;
 use super::transaction::Held;
@@ -26,7 +25,6 @@ pub struct Rows {
 struct Store {
     raw: *mut sys::Tuplestorestate,
     owner: Owner,
-    serial: u64,
     /// Open cursors and queries. Adding a row can spill the store, and free the row they are on.
     readers: Cell<usize>,
 }
@@ -85,7 +83,7 @@ impl Rows {
         layout: &Rc<Layout>,
         access: Access,
     ) -> Self {
-        let store = Rc::new(Store { raw, owner, serial: serial(), readers: Cell::new(0) });
+        let store = Rc::new(Store { raw, owner, readers: Cell::new(0) });
         Self { store, layout: Rc::clone(layout), access }
     }
 
@@ -201,29 +199,19 @@ impl Rows {
         Self { store: Rc::clone(&self.store), layout: Rc::clone(layout), access }
     }
 
-    /// A new place to read from. The store keeps each one until it ends.
-    pub fn bookmark(&self) -> Bookmark {
-        // SAFETY: the store is live and can rewind; the new pointer is moved to its start.
-        unsafe {
-            let pointer =
-                sys::tuplestore_alloc_read_pointer(self.store(), sys::EXEC_FLAG_REWIND as c_int);
-            sys::tuplestore_select_read_pointer(self.store(), pointer);
-            sys::tuplestore_rescan(self.store());
-            Bookmark { store: self.store.serial, pointer, position: Rc::default() }
-        }
-    }
-
+    /// The store keeps a read pointer for each cursor until it ends, and visits them all on a write.
     pub fn cursor(&self) -> Cursor<'_> {
-        self.resume(self.bookmark())
-    }
-
-    /// Reads on from a bookmark of this store.
-    pub fn resume(&self, bookmark: Bookmark) -> Cursor<'_> {
-        assert_eq!(bookmark.store, self.store.serial, "a bookmark of another store");
         let (store, end) = (self.store_to_read(), self.len());
+        // SAFETY: the store is live and can rewind; the new pointer is moved to its start.
+        let pointer = unsafe {
+            let pointer = sys::tuplestore_alloc_read_pointer(store, sys::EXEC_FLAG_REWIND as c_int);
+            sys::tuplestore_select_read_pointer(store, pointer);
+            sys::tuplestore_rescan(store);
+            pointer
+        };
         let reader = self.layout.spare_reader.take().unwrap_or_else(|| Reader::new(&self.layout));
         self.store.readers.update(|count| count + 1);
-        Cursor { store, end, bookmark, on_row: false, reader: Some(reader), rows: self }
+        Cursor { store, pointer, left: end, on_row: false, reader: Some(reader), rows: self }
     }
 
     pub fn for_each(&self, mut visit: impl FnMut(Row)) {
@@ -248,25 +236,10 @@ impl Rows {
     }
 }
 
-#[derive(Clone)]
-pub struct Bookmark {
-    store: u64,
-    pointer: c_int,
-    position: Rc<Cell<u64>>,
-}
-
-impl Bookmark {
-    /// How many rows have been read.
-    pub fn position(&self) -> u64 {
-        self.position.get()
-    }
-}
-
-/// Never reads past the last row, so that its bookmark can go on when more are added.
 pub struct Cursor<'a> {
     store: *mut sys::Tuplestorestate,
-    end: u64,
-    bookmark: Bookmark,
+    pointer: c_int,
+    left: u64,
     on_row: bool,
     reader: Option<Reader>,
     rows: &'a Rows,
@@ -317,7 +290,7 @@ impl Cursor<'_> {
     }
 
     pub fn next(&mut self) -> Option<Row<'_>> {
-        if self.bookmark.position() >= self.end {
+        if self.left == 0 {
             return None;
         }
         let source = self.row_type().source;
@@ -337,8 +310,7 @@ impl Cursor<'_> {
 
     /// Must run inside `pg_guard_ffi_boundary`, after [`Self::row_type`] has found the store live.
     pub(super) unsafe fn advance(&mut self) -> bool {
-        let position = self.bookmark.position();
-        if position >= self.end {
+        if self.left == 0 {
             return false;
         }
         // SAFETY: the store is live. A row read from disk goes into our arena, and the slot frees
@@ -348,10 +320,10 @@ impl Cursor<'_> {
                 unguarded::ProcessInterrupts();
             }
             let caller = sys::MemoryContextSwitchTo(self.reader().arena.context);
-            unguarded::tuplestore_select_read_pointer(self.store, self.bookmark.pointer);
+            unguarded::tuplestore_select_read_pointer(self.store, self.pointer);
             let found = unguarded::tuplestore_gettupleslot(self.store, true, false, self.slot());
             sys::CurrentMemoryContext = caller;
-            self.bookmark.position.set(position + 1);
+            self.left -= 1;
             self.on_row = found;
             found
         }

@@ -204,3 +204,21 @@ fn a_new_guard_waits_for_a_writer_of_the_watched_table() {
         db.run("INSERT INTO p VALUES (1)");
     }
 }
+
+#[test]
+fn key_locks_that_were_rolled_back_leave_room_for_others() {
+    let db = Db::new("CREATE TABLE t (k int, v int)");
+    db.add_with("t", "per_group(k, sum(v) >= 0)", "deferred => false");
+    let many = "INSERT INTO t SELECT g, 1 FROM generate_series(1, 128) g";
+    for undone in [
+        format!("SAVEPOINT s; {many}; ROLLBACK TO s"),
+        format!("SELECT croft.preview({})", lit(many)),
+    ] {
+        db.run(&format!("BEGIN; {undone}; INSERT INTO t VALUES (500, 1)"));
+        let other = db.connect("owner");
+        let unrelated = other.start("INSERT INTO t VALUES (501, 1)");
+        assert!(!unrelated.blocked);
+        unrelated.finish().unwrap();
+        db.run("ROLLBACK");
+    }
+}

@@ -39,6 +39,7 @@ mod problems;
 mod publications;
 mod quarantine;
 mod quarantine_table;
+mod races;
 mod raising_rules;
 mod random_guards;
 mod random_life;
