@@ -156,6 +156,10 @@ pub fn key_column(index: usize) -> String {
 /// `nulls` says that this key is NULL in both: `IS NOT DISTINCT FROM` could use no index.
 pub fn shares_keys(compiled: &Compiled, nulls: u32) -> String {
     let keys = compiled.keys();
+    // With no equality left, a join would compare every row with every other.
+    if nulls.count_ones() as usize == keys.len() {
+        return has_keys(compiled, nulls);
+    }
     let condition = |(index, key): (usize, &Term)| match nulls >> index & 1 {
         1 => all([is_null(&key_column(index)), is_null(&key.sql)]),
         _ => equal(&key.sql, &key_column(index), key.type_id).expect("keys are sortable"),

@@ -13,6 +13,7 @@ use crate::check::delta::{Change, Summary};
 use crate::check::form::{Concern, Facts, Form, Input};
 use crate::check::keys::Keys;
 use crate::check::queries::Purpose;
+use crate::check::sample::Sampler;
 use crate::check::{Check, keys, sql};
 use crate::error::{Result, SqlState};
 use crate::pg::error::OrRaise;
@@ -101,6 +102,13 @@ impl Form for Unique {
     }
 }
 
+fn open_probes(check: &Check, snapshot: Option<Snapshot>) -> Vec<Probe<'_>> {
+    let indexes = &check.resources().or_raise().indexes;
+    // Asking again for the locks that the write holds saves a tenth of a one-row check.
+    let lock = if check.table.partitioned { Lock::Read } else { Lock::Write };
+    indexes.iter().filter_map(|index| Probe::open(index, lock, snapshot)).collect()
+}
+
 fn probe_keys(
     check: &Check,
     compiled: &Compiled,
@@ -108,10 +116,8 @@ fn probe_keys(
     rival: &Cell<Option<Rival>>,
 ) -> Verdict {
     let indexes = &check.resources().or_raise().indexes;
-    // Asking again for the locks that the write holds saves a tenth of a one-row check.
-    let lock = if check.table.partitioned { Lock::Read } else { Lock::Write };
     let search = |Keys { program, .. }: &mut Keys| {
-        let probes = indexes.iter().filter_map(|index| Probe::open(index, lock, None)).collect();
+        let probes = open_probes(check, None);
         Search { check, compiled, written, rival, probes, crowded: false }.run(program)
     };
     let verdict = if indexes.is_empty() { None } else { keys::with(check, compiled, search) };
@@ -133,8 +139,8 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    /// `None` when every key has one index entry, as on most writes. Otherwise a query has the
-    /// last word, once nobody is undecided: a probe can miss a row that is being updated.
+    /// `None` when every key has one index entry, as on most writes. Otherwise the latest snapshot
+    /// has the last word, once nobody is undecided: a census can miss a row that is being updated.
     fn run(&mut self, program: &mut Program) -> Option<Verdict> {
         let rows = self.written.len();
         if let [only] = &mut self.probes[..]
@@ -162,7 +168,53 @@ impl Search<'_> {
                 return None;
             }
         }
-        suspect.then(|| duplicates::among_keys(self.check, self.compiled, self.written))
+        suspect.then(|| self.repeats_now(program)).flatten()
+    }
+
+    fn repeats_now(&self, program: &mut Program) -> Option<Verdict> {
+        let mut probes = open_probes(self.check, Some(Snapshot::Latest));
+        let mut cursor = self.written.cursor();
+        while let Some(row) = cursor.next() {
+            let (keys, mut found) = (program.run(row), 0);
+            for probe in &mut probes {
+                probe.rows(keys, |_| {
+                    found += 1;
+                    found < 2
+                });
+            }
+            if found > 1 {
+                return Some(self.count_duplicates(keys));
+            }
+        }
+        None
+    }
+
+    /// For all that was written, of which `keys` have several rows in the index.
+    fn count_duplicates(&self, keys: Row) -> Verdict {
+        let Self { check, compiled, written, .. } = *self;
+        let table = &check.table;
+        let is_as_stored = !table.partitioned && table.layout.columns().all(|each| !each.generated);
+        if written.len() > 1 || compiled.filter.is_some() || !is_as_stored {
+            return duplicates::among_keys(check, compiled, written);
+        }
+        // The losers of a race come here, and two queries would be most of what they cost.
+        let (mut found, mut sampler) = (0, Sampler::of_rows());
+        for probe in &mut open_probes(check, Some(Snapshot::Latest)) {
+            probe.rows(keys, |row| {
+                found += 1;
+                sampler.add(check, row);
+                true
+            });
+        }
+        let (values, failing) = if found > 1 { (1, found) } else { (0, 0) };
+        let verdict = Verdict::new(
+            &check.label,
+            Scope::Table,
+            Finding::Duplicates { values },
+            failing,
+            found,
+        );
+        if verdict.ok() { verdict } else { verdict.with_sample(sampler.finish()) }
     }
 
     fn entries(&mut self, keys: Row) -> usize {
@@ -194,7 +246,7 @@ impl Search<'_> {
                 self.rival.set(census.rival.filter(|_| census.certain > 0));
                 return None;
             }
-            let verdict = duplicates::among_keys(self.check, self.compiled, self.written);
+            let verdict = self.count_duplicates(keys);
             if !verdict.ok() {
                 return Some(verdict);
             }

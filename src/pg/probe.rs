@@ -12,6 +12,7 @@ use super::query::Snapshot;
 use super::relation::{Lock, Relation};
 use super::rival::Rival;
 use super::row::Row;
+use super::row_type::Source;
 use super::scope::Scope;
 use super::sys as port;
 
@@ -133,6 +134,13 @@ impl<'a> Probe<'a> {
 
     pub fn finds(&mut self, keys: Row) -> bool {
         self.start(keys) && self.next_row()
+    }
+
+    /// Shows `visit` each row with these keys, as its table stores it, until it answers false.
+    pub fn rows(&mut self, keys: Row, mut visit: impl FnMut(Row) -> bool) {
+        let (started, source) = (self.start(keys), Source::new());
+        // SAFETY: the slot holds a row until the next is fetched.
+        while started && self.next_row() && visit(unsafe { Row::new(self.slot, source) }) {}
     }
 
     /// Counts index entries, dead ones included, up to `limit`. It does not read the table.

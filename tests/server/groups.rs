@@ -301,3 +301,28 @@ fn a_key_added_with_a_default_is_known_in_older_rows() {
         db.rejects(&format!("DELETE FROM {table} WHERE n = 1")).detail_has("k=7");
     }
 }
+
+#[test]
+fn a_load_with_null_keys_reads_their_group_once() {
+    let db = Db::new(
+        "CREATE TABLE t (k int, v int); CREATE INDEX ON t (k);
+         INSERT INTO t SELECT g, 1 FROM generate_series(1, 5000) g; ANALYZE t",
+    );
+    db.add_with("t", "per_group(k, sum(v) >= 0)", "deferred => false");
+    let load =
+        "INSERT INTO t SELECT CASE WHEN g <= 100 THEN g END, 1 FROM generate_series(1, 200) g";
+    db.admin().run(&format!(
+        "ALTER DATABASE {} SET session_preload_libraries = auto_explain",
+        db.value("SELECT current_database()")
+    ));
+    let conn = db.admin();
+    conn.run(
+        "SET auto_explain.log_min_duration = 0; SET auto_explain.log_nested_statements = on;
+         SET auto_explain.log_level = notice",
+    );
+    let plans = conn.run(load).notices;
+    let of_nulls: Vec<_> = plans.iter().filter(|plan| plan.message.contains("k IS NULL")).collect();
+    assert_eq!(of_nulls.len(), 1);
+    of_nulls[0].omits("Named Tuplestore");
+    db.rejects("INSERT INTO t SELECT NULL, -6 FROM generate_series(1, 20)").detail_has("k=NULL");
+}

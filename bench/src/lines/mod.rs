@@ -1,5 +1,6 @@
 //! Every line, with its limit.
 
+mod contention;
 mod growth;
 mod keys;
 mod large_tables;
@@ -13,7 +14,7 @@ use crate::line::Group;
 use crate::options::Scale;
 
 pub fn all(scale: Scale) -> Vec<Group> {
-    let topics: [fn(Scale) -> Vec<Group>; 8] = [
+    let topics: &[fn(Scale) -> Vec<Group>] = &[
         row_rules::groups,
         keys::groups,
         ledger::groups,
@@ -21,6 +22,7 @@ pub fn all(scale: Scale) -> Vec<Group> {
         large_tables::groups,
         growth::groups,
         many_checks::groups,
+        contention::groups,
         memory::groups,
     ];
     topics.iter().flat_map(|groups| groups(scale)).collect()
