@@ -26,6 +26,7 @@ CREATE TABLE croft.catalog (
     needs text[] NOT NULL,
     names_objects boolean NOT NULL,
     for_role oid,
+    ignores_inserts oid[] NOT NULL DEFAULT '{}',
     CONSTRAINT catalog_pkey PRIMARY KEY (tbl, name)
 );
 CREATE INDEX catalog_relations ON croft.catalog USING gin (relations) WITH (fastupdate = off);
@@ -37,6 +38,7 @@ COMMENT ON INDEX croft.catalog_needs IS 'Finds the checks that need a dropped ob
 COMMENT ON COLUMN croft.catalog.definition IS 'A copy of the argument of the check''s trigger.';
 COMMENT ON COLUMN croft.catalog.reads IS 'The relations in its subqueries.';
 COMMENT ON COLUMN croft.catalog.watches IS 'Those of them whose writes it judges.';
+COMMENT ON COLUMN croft.catalog.ignores_inserts IS 'Those that it watches, and whose new rows cannot break it.';
 COMMENT ON COLUMN croft.catalog.relations IS 'The relations whose renaming it must follow.';
 COMMENT ON COLUMN croft.catalog.needs IS 'The objects it cannot do without, as pg_identify_object names them, less the quotes around plain words.';
 COMMENT ON COLUMN croft.catalog.names_objects IS 'Whether it names any function, type or the like.';
@@ -70,7 +72,8 @@ SELECT c.tbl::regclass AS tbl,
         WHERE q.oid = ANY (c.relations) AND q.relname = c.definition #>> '{quarantine,name}'
         LIMIT 1) AS quarantine,
        (c.definition ->> 'position')::integer AS position
-FROM (SELECT * FROM croft.catalog ORDER BY tbl, (definition ->> 'position')::integer) c
+FROM (SELECT tbl, name, definition, reads, watches, relations, needs, names_objects, for_role
+      FROM croft.catalog ORDER BY tbl, (definition ->> 'position')::integer) c
 CROSS JOIN LATERAL croft.check_status(c.tbl, c.name) s;
 COMMENT ON VIEW croft.checks IS 'Every check in this database, and whether it is being enforced.';
 

@@ -142,6 +142,33 @@ pub fn watchers_of(table: Oid) -> Vec<Oid> {
     oids(spi::catalog(sql, &[&table]))
 }
 
+/// Those of [`watchers_of`] that an insert into `table` concerns. No lock is taken on them.
+pub fn insert_watchers_of(table: Oid) -> Vec<Oid> {
+    if !is_updated() {
+        return watchers_of(table);
+    }
+    let sql = "SELECT DISTINCT tbl FROM croft.catalog
+               WHERE relations @> ARRAY[$1::oid] AND watches @> ARRAY[$1::oid]
+                 AND NOT (ignores_inserts @> ARRAY[$1::oid] AND definition @> '{\"validated\": true}')
+               ORDER BY 1";
+    oids(spi::catalog(sql, &[&table]))
+}
+
+pub fn ignore_inserts(table: Oid, name: &str, into: &Vec<Oid>) {
+    if is_updated() {
+        let sql = "UPDATE croft.catalog SET ignores_inserts = $3::oid[]
+                   WHERE tbl = $1::oid AND name = $2 AND ignores_inserts <> $3::oid[]";
+        spi::catalog(sql, &[&table, &name, into]);
+        into.iter().copied().for_each(relation::invalidate);
+    }
+}
+
+/// False while this library runs under the SQL of 0.1.0.
+pub fn is_updated() -> bool {
+    let sql = "SELECT FROM pg_extension WHERE extname = 'croft_checks' AND extversion = '0.1.0'";
+    spi::catalog(sql, &[]).is_empty()
+}
+
 /// Takes no lock on the table.
 pub fn is_checked_or_watched(table: Oid) -> bool {
     let sql = "SELECT FROM croft.catalog

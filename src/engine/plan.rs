@@ -26,6 +26,8 @@ pub struct Plan {
     pub disabled: Vec<String>,
     /// The tables whose guarded checks read this one.
     pub watchers: Vec<Oid>,
+    /// Those of them that an insert can concern.
+    pub insert_watchers: Vec<Oid>,
     screening: OnceCell<Rc<Screening>>,
     watch: Watch,
 }
@@ -78,9 +80,14 @@ impl Plan {
         let checks: Vec<Rc<Check>> =
             enabled.into_iter().map(|stored| forms::check(&table, stored)).collect();
         checks.iter().for_each(|check| check.register(&watch));
+        let watchers = store::watchers_of(table.id);
         Self {
             disabled: disabled.into_iter().map(|stored| stored.definition.name.clone()).collect(),
-            watchers: store::watchers_of(table.id),
+            insert_watchers: match watchers.is_empty() {
+                true => Vec::new(),
+                false => store::insert_watchers_of(table.id),
+            },
+            watchers,
             screening: OnceCell::new(),
             table,
             checks: CheckSet::new(checks),

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use super::indexes;
+use super::record::record;
 use crate::catalog::definition::Definition;
 use crate::catalog::table::Table;
 use crate::catalog::triggers::{Installed, Needs, Stored};
@@ -78,7 +79,7 @@ impl Editor {
             quarantines.then(|| quarantine::provide(&self.table, &self.installed));
         definition.incomplete = None;
         let stored = self.amend(definition);
-        store::record(self.table.id, &stored.definition, &trees.expressions());
+        record(self.table.id, &stored.definition, Some(&trees));
         stored
     }
 

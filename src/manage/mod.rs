@@ -7,6 +7,7 @@ pub mod diff;
 mod editor;
 mod indexes;
 pub mod lifecycle;
+mod record;
 pub mod replay;
 mod reword;
 pub mod status;

@@ -222,3 +222,24 @@ fn key_locks_that_were_rolled_back_leave_room_for_others() {
         db.run("ROLLBACK");
     }
 }
+
+#[test]
+fn a_new_parent_locks_no_child_table() {
+    let db = Db::new(
+        "CREATE TABLE p (id int PRIMARY KEY); CREATE TABLE c (p int); CREATE TABLE d (p int)",
+    );
+    db.add_with("c", "p IN (SELECT id FROM p)", "guard => true");
+    let holder = db.connect("owner");
+    holder.run("BEGIN; LOCK c");
+    let insert = db.connect("owner").start("INSERT INTO p VALUES (1)");
+    assert!(!insert.blocked);
+    insert.finish().unwrap();
+    holder.run("ROLLBACK");
+
+    db.run("INSERT INTO d VALUES (2); INSERT INTO p VALUES (3)");
+    db.add_with("d", "p NOT IN (SELECT id FROM p)", "guard => true");
+    db.rejects("INSERT INTO p VALUES (2)").on("public", "d");
+    db.add_with("c", "NOT EXISTS (SELECT FROM p WHERE id < 0)", "guard => true, name => 'check_p'");
+    db.run("INSERT INTO c VALUES (1)");
+    db.rejects("INSERT INTO p VALUES (-1)").on("public", "c");
+}

@@ -8,6 +8,7 @@ use crate::catalog::triggers::{Installed, Stored};
 use crate::check::trees::Trees;
 use crate::error::{Error, Result, SqlState};
 use crate::forms;
+use crate::manage::record::record;
 use crate::manage::{bind, indexes};
 use crate::pg::error::{attempt, rolled_back};
 use crate::pg::event::Subject;
@@ -158,11 +159,7 @@ pub fn follow(capture: &Capture, mode: Mode) {
     for (table, check, meaning, changed) in updates {
         let is_known = meaning.trees.is_ok() || check.definition.incomplete.is_some();
         if is_known && (changed || mode == Mode::Renamed) {
-            store::record(
-                table,
-                &check.definition,
-                &meaning.trees.as_ref().map(Trees::expressions).unwrap_or_default(),
-            );
+            record(table, &check.definition, meaning.trees.as_ref().ok());
         }
         if changed {
             store::rewrite(table, &check);

@@ -10,6 +10,7 @@ use crate::catalog::triggers::{Installed, Stored, is_ours};
 use crate::check::trees::Trees;
 use crate::error::{Error, SqlState};
 use crate::forms;
+use crate::manage::record::record;
 use crate::pg::error::{attempt, rolled_back};
 use crate::pg::relation::{Lock, Relation};
 use crate::pg::{Oid, names, session, spi};
@@ -82,9 +83,5 @@ fn adopt(table: Oid, mut check: Stored) {
     if bound.is_err() || check.definition.format < FORMAT {
         store::rewrite(table, &check);
     }
-    store::record(
-        table,
-        &check.definition,
-        &bound.as_ref().map(Trees::expressions).unwrap_or_default(),
-    );
+    record(table, &check.definition, bound.as_ref().ok());
 }
