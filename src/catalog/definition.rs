@@ -108,8 +108,13 @@ impl Definition {
         let unreadable = |error| {
             Error::invalid(format!("CHECK_INVALID: a check's definition cannot be read: {error}"))
         };
-        match serde_json::from_str::<Version>(text).map_err(unreadable)?.format {
-            1..=FORMAT => serde_json::from_str(text).map_err(unreadable),
+        let parsed = serde_json::from_str::<Self>(text);
+        let format = match &parsed {
+            Ok(definition) => definition.format,
+            Err(_) => serde_json::from_str::<Version>(text).map_err(unreadable)?.format,
+        };
+        match format {
+            1..=FORMAT => parsed.map_err(unreadable),
             format => Err(Error::unsupported(format!(
                 "a check is stored in format {format}, which this release does not know"
             ))
