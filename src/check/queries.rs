@@ -49,6 +49,8 @@ pub enum Purpose {
     Once,
     /// An aggregate over the table, which may use parallel workers.
     Survey,
+    /// Once, and grouping by order, not by hash.
+    Sorting,
 }
 
 /// By purpose and size of input, each with the number of times that it has run.
@@ -119,6 +121,7 @@ impl Check {
         // A survey sends few rows from its workers, which the planner cannot know.
         let planning: &[_] = match purpose {
             Purpose::Survey => &[(c"parallel_tuple_cost", "0")],
+            Purpose::Sorting => &[(c"enable_hashagg", "off")],
             _ if inputs.parameters.is_some() => &by_index,
             _ => &[],
         };

@@ -1,6 +1,7 @@
 //! The one way from rows to an outcome. [`pipeline`] is the place to start.
 
 mod across;
+mod blame;
 pub mod commit;
 pub mod conclusion;
 mod evaluate;

@@ -3,6 +3,7 @@
 use std::cell::OnceCell;
 use std::rc::Rc;
 
+use super::blame::reject_unless_fault_of_row;
 use super::conclusion::{
     Conclusion, {self},
 };
@@ -169,7 +170,7 @@ impl RowRules {
     }
 
     /// Tells `hear` each rule's place and answer for one row, unless it passes. A rule that raises
-    /// fails the row; one that cannot even be compiled would fail them all, and rejects the write.
+    /// because of the row fails it; one that is broken would fail them all, and rejects the write.
     pub fn test(&self, row: Row, hear: &mut dyn FnMut(usize, Answer)) {
         let outcome = self.run(true, |program| {
             for (index, (result, filtered)) in program.test(row).zip(&self.filtered).enumerate() {
@@ -182,9 +183,10 @@ impl RowRules {
         });
         match (outcome, &self.checks[..]) {
             (Ok(()), _) => {}
-            (Err(_), [only]) => match self.program() {
+            (Err(error), [only]) => match self.program() {
                 Ok(program) => {
                     self.program.keep(program);
+                    reject_unless_fault_of_row(only, error);
                     hear(0, Answer::Fails);
                 }
                 Err(error) => conclusion::reject_at_once(&Verdict::could_not_run(

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use super::blame::reject_unless_fault_of_row;
 use super::conclusion::reject_at_once;
 use super::evaluate::is_aimed_at_writer;
 use super::plan::Screening;
@@ -209,11 +210,10 @@ fn ask(check: &Check, row: Row) -> Option<Answer> {
     });
     match outcome {
         Ok(()) => answer,
-        // The owner has lost a privilege, or a function is gone: that is no fault of this row's.
-        Err(error) if error.code.in_class("42") => {
-            reject_at_once(&Verdict::could_not_run(&check.label, Scope::Batch, error))
+        Err(error) => {
+            reject_unless_fault_of_row(check, error);
+            Some(Answer::Fails)
         }
-        Err(_) => Some(Answer::Fails),
     }
 }
 
@@ -236,7 +236,8 @@ impl Distinct {
                 self.seen.if_new(keys).ok_or(Answer::Fails)
             }
             Ok(_) => Err(Answer::FilteredOut),
-            Err(_) => {
+            Err(error) => {
+                reject_unless_fault_of_row(check, error);
                 self.keys = check.as_owner(|| Keys::new(check, compiled));
                 Err(Answer::Fails)
             }

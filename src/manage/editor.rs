@@ -80,6 +80,12 @@ impl Editor {
         definition.incomplete = None;
         let stored = self.amend(definition);
         record(self.table.id, &stored.definition, Some(&trees));
+        // A table's checks all use one quarantine table.
+        let others = self.installed.checks.iter().map(|check| &check.definition);
+        let mut others = others.filter(|other| quarantines && other.quarantine.is_some());
+        if let Some(other) = others.find(|other| other.quarantine != stored.definition.quarantine) {
+            self.save(other.clone());
+        }
         stored
     }
 

@@ -22,9 +22,19 @@ use crate::pg::relation::{
 use crate::pg::session::{search_path, with_fixed_syntax};
 use crate::pg::{Oid, spi};
 
+/// True for the rows whose ids are in `$1`. `= ANY` would cast the text again, and search the
+/// whole array, for each row.
+const CHOSEN: &str = "croft_id IN (SELECT pg_catalog.unnest($1::pg_catalog.int8[]))";
+
+/// Rows are rehearsed in groups of a fixed size, so that each is tried a bounded number of times.
+const REHEARSED_TOGETHER: usize = 128;
+
 /// Gives the number of rows replayed, and the number left in the quarantine table.
 pub fn replay(table: Oid, filter: Option<&str>) -> (u64, u64) {
     let replay = Replay::new(&open_owned(table, Lock::Read));
+    if let Some(error) = replay.sharing.clone().filter(|_| filter.is_none()) {
+        error.hint("Until then, choose this table's rows with a filter.").raise();
+    }
     let mut ids = replay.lock_rows(filter);
     replay.refuse_to_lose_values(&ids);
     let mut written = Vec::new();
@@ -43,7 +53,7 @@ pub fn replay(table: Oid, filter: Option<&str>) -> (u64, u64) {
         }
     }
     let kept = &replay.quarantine.sql;
-    let delete = format!("DELETE FROM {kept} WHERE croft_id = ANY ($1::int8[]) RETURNING NULL");
+    let delete = format!("DELETE FROM {kept} WHERE {CHOSEN} RETURNING NULL");
     if replay.sql(&delete, &[&written]).len() != written.len() {
         let message =
             format!("a trigger on {} kept rows that were replayed", replay.quarantine.name);
@@ -59,6 +69,10 @@ struct Replay {
     orphans: Vec<String>,
     /// The table's deferrable constraints, which would otherwise fail the whole replay at commit.
     deferrable: Vec<String>,
+    /// It has a foreign key to itself, so a row may need one that comes after it.
+    refers_to_itself: bool,
+    /// Another table's rows may be among them.
+    sharing: Option<Error>,
 }
 
 impl Replay {
@@ -75,7 +89,9 @@ impl Replay {
         let targets = if columns.is_empty() { String::new() } else { format!("({columns})") };
         let insert = format!(
             "INSERT INTO {} {targets} OVERRIDING SYSTEM VALUE
-             SELECT {columns} FROM (SELECT * FROM {} WHERE croft_id = ANY ($1::pg_catalog.int8[]) ORDER BY croft_id OFFSET 0) kept
+             SELECT {columns} FROM (
+                 SELECT * FROM {} WHERE croft_id BETWEEN $2::pg_catalog.int8 AND $3::pg_catalog.int8 AND {CHOSEN}
+                 ORDER BY croft_id OFFSET 0) kept
              WHERE croft.replaying(croft_id) IS NOT NULL
              RETURNING croft.replaying(NULL)",
             table.sql,
@@ -84,13 +100,19 @@ impl Replay {
         let deferrable = "SELECT DISTINCT format('%s.%I', connamespace::regnamespace, conname) FROM pg_constraint
                           WHERE conrelid = ANY ($1::oid[]) AND condeferred AND contype <> 't'";
         let deferrable = spi::catalog(deferrable, &[&relation::family(table.id, Lock::Read)]);
+        let own_key = "SELECT FROM pg_constraint WHERE conrelid = $1::oid AND confrelid = conrelid";
         Self {
+            refers_to_itself: !spi::catalog(own_key, &[&table.id]).is_empty(),
+            sharing: quarantine::in_use(&installed)
+                .and_then(|name| quarantine::sharing(&table, name)),
             quarantine: Table::new(&quarantine, &Installed::triggers_only(&quarantine)),
             insert,
             orphans: kept
                 .columns()
                 .map(|column| column.name.clone())
-                .filter(|name| !name.starts_with("croft_") && table.layout.named(name).is_none())
+                .filter(|name| {
+                    quarantine::must_not_be_lost(name) && table.layout.named(name).is_none()
+                })
                 .collect(),
             deferrable: deferrable.iter().map(|record| record.text(0).to_owned()).collect(),
         }
@@ -124,7 +146,7 @@ impl Replay {
         let kept = &self.quarantine;
         let holds_values = |column: &&String| {
             let sql = format!(
-                "SELECT FROM {} WHERE croft_id = ANY ($1::pg_catalog.int8[]) AND {} IS DISTINCT FROM NULL LIMIT 1",
+                "SELECT FROM {} WHERE {CHOSEN} AND {} IS DISTINCT FROM NULL LIMIT 1",
                 kept.sql,
                 quote(column)
             );
@@ -143,7 +165,10 @@ impl Replay {
 
     /// Gives the ids of the rows that went in, or the error of the constraint that refused one.
     fn insert(&self, ids: &[String], rehearsal: bool) -> Result<Vec<String>> {
-        let insert = || replaying::during(rehearsal, || self.sql(&self.insert, &[&ids.to_vec()]));
+        // The ids are in order. Their range keeps the planner from scanning the table for a few.
+        let [first, last] = [ids.first(), ids.last()].map(|id| id.map_or("0", String::as_str));
+        let run = || self.sql(&self.insert, &[&ids.to_vec(), &first, &last]);
+        let insert = || replaying::during(rehearsal, run);
         let written = attempt_only(blames_a_row, insert)?;
         Ok(written.iter().map(|record| record.text(0).to_owned()).collect())
     }
@@ -158,7 +183,7 @@ impl Replay {
             }
             // What fails with no rows, such as a statement trigger, is no row's fault.
             self.insert(&[], true).or_raise();
-            self.bisect(ids, &mut reasons);
+            self.rehearse(ids, &mut reasons);
         });
         ids.retain(|id| !reasons.contains_key(id));
         let (refused, why): (Vec<String>, Vec<String>) = reasons.into_iter().unzip();
@@ -169,6 +194,28 @@ impl Replay {
         );
         self.sql(&note, &[&refused, &why]);
         !refused.is_empty()
+    }
+
+    fn rehearse(&self, ids: &[String], reasons: &mut BTreeMap<String, String>) {
+        // Rows that refer to one another in a ring only go in together.
+        if !self.deferrable.is_empty() && self.insert(ids, true).is_ok() {
+            return;
+        }
+        let mut many_fail = false;
+        for group in ids.chunks(REHEARSED_TOGETHER) {
+            let before = reasons.len();
+            // Where many fail, halving takes more statements than trying each row.
+            let size = if many_fail { 1 } else { group.len() };
+            group.chunks(size).for_each(|rows| self.bisect(rows, reasons));
+            many_fail = (reasons.len() - before) * 4 > group.len();
+        }
+        if self.refers_to_itself {
+            for id in ids.iter().rev() {
+                if reasons.remove(id).is_some() {
+                    self.bisect(std::slice::from_ref(id), reasons);
+                }
+            }
+        }
     }
 
     fn bisect(&self, ids: &[String], reasons: &mut BTreeMap<String, String>) {

@@ -83,6 +83,9 @@ fn rehearsal_error(check: &Check) -> Option<Error> {
 fn quarantine_trouble(check: &Check) -> Option<String> {
     let name = check.definition.quarantine.as_ref();
     let quarantine = quarantine::open(name.filter(|_| check.options().on_failure.quarantines())?)?;
+    if let Some(shared) = quarantine::sharing(&check.table, name?) {
+        return Some(shared.message);
+    }
     let closed = "SELECT oid::regclass FROM pg_class
                   WHERE oid = $1::oid AND NOT (has_schema_privilege(relowner, relnamespace, 'USAGE')
                                                AND has_any_column_privilege(relowner, oid, 'INSERT'))";

@@ -1,8 +1,11 @@
-//! A set of keys, compared as their types compare, in bounded memory.
+//! A set of keys, compared as their types compare, in little memory.
 //!
 //! Keys go into a log, where each points back to the last one in its bucket. The log's start moves
 //! to a temporary file past `work_mem`. Each bucket has a small Bloom filter, so a new key rarely
-//! has to read the file.
+//! has to read the file. Keys whose hash is already common are found by their order instead.
+
+use std::cmp::Ordering;
+use std::hash::{BuildHasher, RandomState};
 
 use super::keys::{Codec, EncodedKey, Hasher};
 use super::row::Row;
@@ -13,6 +16,11 @@ use super::store::TempFile;
 const MOST_BUCKETS: usize = 1 << 20;
 /// The previous record's offset plus one, the hash, and the key's length.
 const HEADER_BYTES: usize = 16;
+/// How many keys with one hash a bucket takes.
+const MOST_ALIKE: usize = 2;
+/// In place of the previous record, for one that is in no bucket.
+const UNLINKED: u64 = u64::MAX;
+const MOST_IN_RUN: usize = 1024;
 
 #[derive(Clone, Copy, Default)]
 struct Bucket {
@@ -25,12 +33,46 @@ struct Bucket {
 pub struct NewKey {
     hash: u32,
     key: EncodedKey,
+    /// Its place among the colliding keys, if its bucket has enough with this hash.
+    place: Option<Place>,
+}
+
+/// A run, and an index in it.
+type Place = (usize, usize);
+
+/// The offsets of records in the order of their keys, in runs that are short enough to insert into.
+#[derive(Default)]
+struct Sorted(Vec<Vec<u64>>);
+
+impl Sorted {
+    /// Where a key belongs, or `None` if it is there. `order` compares a record with it.
+    fn vacancy(&self, order: impl Fn(u64) -> Ordering) -> Option<Place> {
+        let Some((_, earlier)) = self.0.split_last() else {
+            return Some((0, 0));
+        };
+        let run = earlier.partition_point(|run| order(run[run.len() - 1]).is_lt());
+        Some((run, self.0[run].binary_search_by(|offset| order(*offset)).err()?))
+    }
+
+    fn insert(&mut self, (run, index): Place, offset: u64) {
+        if self.0.is_empty() {
+            self.0.push(Vec::new());
+        }
+        self.0[run].insert(index, offset);
+        if self.0[run].len() == MOST_IN_RUN {
+            let upper = self.0[run].split_off(MOST_IN_RUN / 2);
+            self.0.insert(run + 1, upper);
+        }
+    }
 }
 
 pub struct KeySet {
     hasher: Hasher,
     codec: Codec,
     buckets: Vec<Bucket>,
+    /// Random, so that no choice of distinct hashes crowds one bucket.
+    multiplier: u64,
+    colliding: Sorted,
     count: usize,
     file: Option<TempFile>,
     file_bytes: u64,
@@ -52,7 +94,7 @@ impl Header {
     }
 }
 
-/// Three bits, from the part of the hash that does not choose the bucket.
+/// Three bits, chosen apart from the bucket.
 fn filter_bits(hash: u32) -> u64 {
     let mixed = u64::from(hash).wrapping_mul(0x9E37_79B9_7F4A_7C15);
     1 << (mixed >> 58) | 1 << (mixed >> 52 & 63) | 1 << (mixed >> 46 & 63)
@@ -64,6 +106,8 @@ impl KeySet {
             hasher: hasher.clone(),
             codec: codec.clone(),
             buckets: vec![Bucket::default(); 16],
+            multiplier: RandomState::new().hash_one(0) | 1,
+            colliding: Sorted::default(),
             count: 0,
             file: None,
             file_bytes: 0,
@@ -71,42 +115,54 @@ impl KeySet {
         }
     }
 
-    /// `None` if the set holds these keys. Otherwise what [`Self::insert`] needs to add them.
+    /// `None` if the set holds these keys. Otherwise what [`Self::insert`] needs to add them next.
     pub fn if_new(&self, keys: Row) -> Option<NewKey> {
         let hash = self.hasher.hash(keys);
-        // SAFETY: the log holds only keys that `insert` has checked against our codec.
-        let is_same_key = |bytes: &[u8]| unsafe { self.codec.equals_bytes(keys, bytes) };
-        (!self.contains(hash, is_same_key)).then(|| NewKey { hash, key: self.codec.encode(keys) })
-    }
-
-    fn contains(&self, hash: u32, is_same_key: impl Fn(&[u8]) -> bool) -> bool {
-        let bucket = self.buckets[hash as usize % self.buckets.len()];
+        let order = |offset: u64| {
+            let bytes = self.read(offset + HEADER_BYTES as u64, self.header(offset).length);
+            // SAFETY: the log holds only keys that `insert` has checked against our codec.
+            unsafe { self.codec.compare_bytes(keys, &bytes) }.reverse()
+        };
+        let bucket = self.buckets[self.bucket_of(hash)];
         let mut next =
             if bucket.filter & filter_bits(hash) == filter_bits(hash) { bucket.last } else { 0 };
+        let mut alike = 0;
         while let Some(offset) = next.checked_sub(1) {
-            let header = Header::read(&self.read(offset, HEADER_BYTES));
-            if header.hash == hash
-                && is_same_key(&self.read(offset + HEADER_BYTES as u64, header.length))
-            {
-                return true;
+            let header = self.header(offset);
+            if header.hash == hash && order(offset).is_eq() {
+                return None;
             }
+            alike += usize::from(header.hash == hash);
             next = header.previous;
         }
-        false
+        let place = if alike < MOST_ALIKE { None } else { Some(self.colliding.vacancy(order)?) };
+        Some(NewKey { hash, key: self.codec.encode(keys), place })
     }
 
-    pub fn insert(&mut self, NewKey { hash, key }: NewKey) {
+    fn bucket_of(&self, hash: u32) -> usize {
+        (u64::from(hash).wrapping_mul(self.multiplier) >> 32) as usize % self.buckets.len()
+    }
+
+    fn header(&self, offset: u64) -> Header {
+        Header::read(&self.read(offset, HEADER_BYTES))
+    }
+
+    pub fn insert(&mut self, NewKey { hash, key, place }: NewKey) {
         self.codec.require_own(&key);
         let key = &key.bytes;
         let start = self.tail.len();
         self.tail.extend(
-            [0; 8]
+            UNLINKED
+                .to_le_bytes()
                 .iter()
                 .chain(&hash.to_le_bytes())
                 .chain(&(key.len() as u32).to_le_bytes())
                 .chain(key),
         );
-        self.link(start, hash);
+        match place {
+            Some(place) => self.colliding.insert(place, self.file_bytes + start as u64),
+            None => self.link(start, hash),
+        }
         self.count += 1;
         let spills = self.tail.len() > work_mem_bytes();
         // Records in the file cannot be linked anew, so the buckets stop growing at the first spill.
@@ -125,7 +181,7 @@ impl KeySet {
 
     /// Puts the record at `start` in the tail at the head of its bucket.
     fn link(&mut self, start: usize, hash: u32) {
-        let place = hash as usize % self.buckets.len();
+        let place = self.bucket_of(hash);
         let bucket = &mut self.buckets[place];
         self.tail[start..start + 8].copy_from_slice(&bucket.last.to_le_bytes());
         bucket.last = self.file_bytes + start as u64 + 1;
@@ -137,7 +193,9 @@ impl KeySet {
         let mut start = 0;
         while start < self.tail.len() {
             let header = Header::read(&self.tail[start..]);
-            self.link(start, header.hash);
+            if header.previous != UNLINKED {
+                self.link(start, header.hash);
+            }
             start += HEADER_BYTES + header.length;
         }
     }

@@ -1,5 +1,6 @@
 //! Comparing and hashing values as their types do.
 
+use std::cmp::Ordering;
 use std::rc::Rc;
 
 use pgrx::pg_sys::{self as sys, Datum, Oid};
@@ -222,27 +223,28 @@ impl Codec {
     pub fn equals(&self, keys: Row, encoded: &EncodedKey) -> bool {
         self.require_own(encoded);
         // SAFETY: the bytes were encoded for our types.
-        unsafe { self.equals_bytes(keys, &encoded.bytes) }
+        unsafe { self.compare_bytes(keys, &encoded.bytes) }.is_eq()
     }
 
     /// `encoded` must be the bytes of a key that passed [`Self::require_own`].
-    pub(super) unsafe fn equals_bytes(&self, keys: Row, encoded: &[u8]) -> bool {
+    pub(super) unsafe fn compare_bytes(&self, keys: Row, encoded: &[u8]) -> Ordering {
         self.require_keys(keys);
         let mut at = encoded.as_ptr().cast_mut().cast();
         // SAFETY: reads back one datum for each that `encode` wrote, of the same type.
         with_scratch(|| unsafe {
-            self.comparisons.iter().enumerate().all(|(index, compare)| {
+            let mut orders = self.comparisons.iter().enumerate().map(|(index, compare)| {
                 let mut null = false;
                 let stored = port::datumRestore(&mut at, &mut null);
                 match keys.datum(index) {
                     Some(datum) if !null => {
-                        sys::FunctionCall2Coll(compare.info, compare.collation, datum, stored)
-                            .value() as i32
-                            == 0
+                        let order =
+                            sys::FunctionCall2Coll(compare.info, compare.collation, datum, stored);
+                        (order.value() as i32).cmp(&0)
                     }
-                    datum => null && datum.is_none(),
+                    datum => datum.is_none().cmp(&null),
                 }
-            })
+            });
+            orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
         })
     }
 }

@@ -205,9 +205,9 @@ impl Adapter {
         }
     }
 
-    /// With `lenient`, a generated column that cannot be computed is NULL, because the row may be
-    /// about to be quarantined for that very reason. If the column's domain refuses NULL, the error
-    /// is raised after all: a dump that held such a row could not be restored.
+    /// With `lenient`, a generated column that the row's data makes raise is NULL, because the row
+    /// may be about to be quarantined for that very reason. If the column's domain refuses NULL, the
+    /// error is raised after all: a dump that held such a row could not be restored.
     pub fn adapt<'a>(&'a mut self, row: Row<'a>, lenient: bool) -> Row<'a> {
         self.input.require_leading(row, self.input.width());
         let values = self.sources.iter_mut().map(|source| match source {
@@ -215,7 +215,8 @@ impl Adapter {
             Source::Column(index) => row.datum(*index),
             Source::Computed(program) if lenient => attempt(|| program.run(row).datum(0))
                 .unwrap_or_else(|error| {
-                    let refused = program.layout.columns().any(Column::refuses_null);
+                    let refused = !error.code.blames_data()
+                        || program.layout.columns().any(Column::refuses_null);
                     if refused { error.raise() } else { None }
                 }),
             Source::Computed(program) => program.run(row).datum(0),

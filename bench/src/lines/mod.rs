@@ -7,6 +7,7 @@ mod large_tables;
 mod ledger;
 mod many_checks;
 mod memory;
+mod quarantine;
 mod row_rules;
 mod schema;
 
@@ -23,6 +24,7 @@ pub fn all(scale: Scale) -> Vec<Group> {
         growth::groups,
         many_checks::groups,
         contention::groups,
+        quarantine::groups,
         memory::groups,
     ];
     topics.iter().flat_map(|groups| groups(scale)).collect()

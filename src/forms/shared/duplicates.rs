@@ -1,5 +1,6 @@
 //! Counting and sampling the rows that share a key, for `unique` and `batch_unique`.
 
+use super::crowding::is_crowded;
 use crate::check::compiled::Compiled;
 use crate::check::form::Input;
 use crate::check::queries::{PlanKey, Purpose};
@@ -66,6 +67,7 @@ pub fn evaluate(check: &Check, compiled: &Compiled, nulls: Nulls, input: Input) 
     let (source, snapshot) = input.whole();
     let purpose = match source {
         Source::Table => Purpose::Survey,
+        Source::Batch(rows) if is_crowded(check, compiled, rows) => Purpose::Sorting,
         Source::Batch(_) => IN_BATCH.variant(0),
     };
     let (name, inputs) = (|| source.name(check), source.inputs());

@@ -1,5 +1,6 @@
 //! What several forms have in common.
 
 pub mod aggregate;
+mod crowding;
 pub mod duplicates;
 pub mod row_rule;

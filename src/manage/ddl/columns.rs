@@ -26,6 +26,7 @@ pub fn renamed(subject: &Subject, rename: Option<&Rename>, quarantines: &[Follow
                     quarantine,
                     &format!("RENAME COLUMN {} TO {}", quote(old), quote(new)),
                 );
+                quarantine::carry_over(&table, quarantine, new);
             }
             (Subject::Relation(..), None) if *beside => {
                 quarantine::alter(quarantine, &format!("SET SCHEMA {}", quote(&table.schema)))
@@ -67,9 +68,9 @@ fn follow_in_quarantine(follower: &Follower, changes: &[Change], cascade: bool) 
         changes.iter().any(|change| matches!(change, Change::DropColumn(name) if name == column))
     };
     let is_gone = |column: &&String| table.layout.named(column).is_none() || was_named(column);
-    for column in follower.columns.iter().filter(is_gone) {
-        let behaviour = if cascade { "CASCADE" } else { "RESTRICT" };
-        quarantine::alter(name, &format!("DROP COLUMN IF EXISTS {} {behaviour}", quote(column)));
+    let (gone, remaining): (Vec<_>, Vec<_>) = follower.columns.iter().partition(is_gone);
+    for column in gone {
+        quarantine::drop_column(&table, name, column, &remaining, cascade);
     }
     if changes.iter().any(|change| matches!(change, Change::AddColumn)) {
         quarantine::refuse_own_column_names(&table);

@@ -4,9 +4,9 @@
 //! in an order of its own.
 
 use crate::catalog::definition::FORMAT;
-use crate::catalog::store;
 use crate::catalog::table::{require_checkable, require_owner};
 use crate::catalog::triggers::{Installed, Stored, is_ours};
+use crate::catalog::{quarantine, store};
 use crate::check::trees::Trees;
 use crate::error::{Error, SqlState};
 use crate::forms;
@@ -80,7 +80,8 @@ fn adopt(table: Oid, mut check: Stored) {
     if let Err(error) = &bound {
         check.definition.incomplete = Some(error.message.clone());
     }
-    if bound.is_err() || check.definition.format < FORMAT {
+    let moved = quarantine::keep_apart(table, &mut check.definition);
+    if moved || bound.is_err() || check.definition.format < FORMAT {
         store::rewrite(table, &check);
     }
     record(table, &check.definition, bound.as_ref().ok());

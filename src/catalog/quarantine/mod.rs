@@ -1,16 +1,25 @@
-//! The quarantine table: making or adopting it, and keeping its columns in step.
+//! The quarantine table: its shape, and finding it.
+
+mod claim;
+mod dropped;
+mod types;
+
+pub use claim::{keep_apart, provide, sharing};
+pub use dropped::{carry_over, drop_column, must_not_be_lost};
+pub use types::retype;
+
+use std::rc::Rc;
 
 use super::definition::QualifiedName;
 use super::table::Table;
 use super::triggers::Installed;
 use crate::error::{Error, Result, SqlState};
-use crate::pg::error::{OrRaise, attempt};
+use crate::pg::error::OrRaise;
 use crate::pg::layout::{Column, Layout};
 use crate::pg::names::{self, quote};
 use crate::pg::relation::{Kind, Lock, Relation};
-use crate::pg::retype::{Retype, retype_likewise};
 use crate::pg::session::{search_path, with_path};
-use crate::pg::{Oid, keys, spi};
+use crate::pg::{Oid, spi};
 
 /// Name, type, and the rest of the definition.
 const OWN_COLUMNS: [(&str, &str, &str); 4] = [
@@ -19,13 +28,6 @@ const OWN_COLUMNS: [(&str, &str, &str); 4] = [
     ("croft_role", "text", "DEFAULT current_user"),
     ("croft_checks", "text[]", "DEFAULT '{}'"),
 ];
-
-fn default_name(table: &Table) -> QualifiedName {
-    QualifiedName {
-        schema: table.schema.clone(),
-        name: names::fitted(&table.name, Some("quarantine")),
-    }
-}
 
 /// The quarantine table that the table's checks name, if any does.
 pub fn in_use(installed: &Installed) -> Option<&QualifiedName> {
@@ -44,7 +46,7 @@ pub struct Follower {
 
 /// Those that a change to `relation` reaches. DDL is repeated with its author's rights, so a
 /// definition's word is not enough: the table must be a quarantine, of the same owner. If two
-/// tables share one, as they do after a swap by renaming, it follows the one that it is named for.
+/// tables share one, which 0.1.0 allowed, it follows the one that it is named for.
 pub fn followers(relation: Oid) -> Vec<Follower> {
     let found = spi::catalog(
         "SELECT DISTINCT t.oid, nspname, q.relname, q.relnamespace = t.relnamespace,
@@ -55,7 +57,7 @@ pub fn followers(relation: Oid) -> Vec<Follower> {
          JOIN pg_namespace n ON n.oid = q.relnamespace AND nspname = c.definition #>> '{quarantine,schema}'
          WHERE c.tbl = ANY ($1::oid[]) AND q.relowner = t.relowner AND q.oid <> t.oid
            AND EXISTS (SELECT FROM pg_attribute WHERE attrelid = q.oid AND attname = 'croft_checks')
-           AND (q.relname = t.relname || '_quarantine' OR NOT EXISTS (
+           AND ((q.relnamespace, q.relname) = (t.relnamespace, t.relname || '_quarantine') OR NOT EXISTS (
                    SELECT FROM croft.catalog other
                    WHERE other.relations @> ARRAY[q.oid] AND other.tbl <> c.tbl
                      AND other.definition -> 'quarantine' = c.definition -> 'quarantine'))",
@@ -79,7 +81,7 @@ pub fn open(name: &QualifiedName) -> Option<Relation> {
 
 /// The table's quarantine, which outlives its checks.
 pub fn find(table: &Table, installed: &Installed) -> Result<Relation> {
-    let name = in_use(installed).cloned().unwrap_or_else(|| default_name(table));
+    let name = in_use(installed).cloned().unwrap_or_else(|| claim::left_behind(table));
     let missing = || {
         Error::new(
             SqlState::UNDEFINED_TABLE,
@@ -87,6 +89,9 @@ pub fn find(table: &Table, installed: &Installed) -> Result<Relation> {
         )
     };
     let quarantine = open(&name).ok_or_else(missing)?;
+    if in_use(installed).is_none() && claim::is_anothers(table, &name) {
+        return Err(missing().detail("The table of that name is another table's quarantine."));
+    }
     lacking(table, &quarantine).map(|_| quarantine)
 }
 
@@ -104,19 +109,14 @@ pub fn usable(table: &Table, name: Option<&QualifiedName>) -> Result<Relation> {
     }
 }
 
-/// The table's columns that `quarantine` has yet to get, or why it cannot serve at all.
-fn lacking<'a>(table: &'a Table, quarantine: &Relation) -> Result<Vec<&'a Column>> {
-    let clash = |why: String| {
-        Error::new(
-            SqlState::DUPLICATE_TABLE,
-            format!(
-                "{} cannot be the quarantine table of {}: {why}",
-                quarantine.name(),
-                table.name
-            ),
-        )
-        .hint("Rename it or drop it.")
-    };
+fn clash(table: &Table, quarantine: &str, why: &str) -> Error {
+    let message = format!("{quarantine} cannot be the quarantine table of {}: {why}", table.name);
+    Error::new(SqlState::DUPLICATE_TABLE, message).hint("Rename it or drop it.")
+}
+
+/// The columns of `quarantine`, or why it cannot serve whatever the table's columns are.
+fn vetted(table: &Table, quarantine: &Relation) -> Result<Rc<Layout>> {
+    let clash = |why: String| clash(table, &quarantine.name(), &why);
     if quarantine.kind() != Kind::Table || quarantine.id() == table.id {
         return Err(clash("it is not an ordinary table".to_owned()));
     }
@@ -130,6 +130,12 @@ fn lacking<'a>(table: &'a Table, quarantine: &Relation) -> Result<Vec<&'a Column
             return Err(clash(format!("it has no column {name} of type {type_name}")));
         }
     }
+    Ok(layout)
+}
+
+/// The table's columns that `quarantine` has yet to get, or why it cannot serve at all.
+fn lacking<'a>(table: &'a Table, quarantine: &Relation) -> Result<Vec<&'a Column>> {
+    let layout = vetted(table, quarantine)?;
     let mut lacking = Vec::new();
     for column in table.layout.columns() {
         match layout.named(&column.name) {
@@ -138,7 +144,8 @@ fn lacking<'a>(table: &'a Table, quarantine: &Relation) -> Result<Vec<&'a Column
                 if (kept.type_id, kept.modifier, kept.generated)
                     == (column.type_id, column.modifier, false) => {}
             Some(_) => {
-                return Err(clash(format!("its column {} has another type", column.name)));
+                let why = format!("its column {} has another type", column.name);
+                return Err(clash(table, &quarantine.name(), &why));
             }
         }
     }
@@ -152,43 +159,6 @@ pub fn refuse_own_column_names(table: &Table) {
             table.name
         );
         Error::new(SqlState(*b"42701"), message).raise();
-    }
-}
-
-/// Makes the quarantine table, or adopts the one that is there.
-pub fn provide(table: &Table, installed: &Installed) -> QualifiedName {
-    refuse_own_column_names(table);
-    if let Some(name) = in_use(installed).filter(|name| open(name).is_some()) {
-        add_lacking_columns(table, name);
-        return name.clone();
-    }
-    let name = default_name(table);
-    match open(&name).map(|found| found.id()) {
-        Some(found) => {
-            refuse_shortened_clash(table, found, &name);
-            add_lacking_columns(table, &name);
-        }
-        None if table.needs_superuser_to_create() => with_path(&[], || {
-            create(table, &name);
-            give_to_owner(table, &name);
-        }),
-        None => table.write(&[], || create(table, &name)),
-    }
-    name
-}
-
-/// Two long names can shorten to the same.
-fn refuse_shortened_clash(table: &Table, quarantine: Oid, name: &QualifiedName) {
-    let others = "SELECT FROM croft.catalog
-                  WHERE relations @> ARRAY[$1::oid] AND tbl <> $2::oid AND definition #>> '{quarantine,name}' = $3";
-    let shortened = name.name != format!("{}_quarantine", table.name);
-    if shortened && !spi::catalog(others, &[&quarantine, &table.id, &name.name]).is_empty() {
-        Error::new(
-            SqlState::DUPLICATE_TABLE,
-            format!("{} is the quarantine table of another table", name.name),
-        )
-        .hint("Rename it: its table's checks will follow.")
-        .raise();
     }
 }
 
@@ -246,46 +216,19 @@ pub fn alter(name: &QualifiedName, action: &str) {
     spi::run(&format!("ALTER TABLE IF EXISTS {} {action}", sql_name(name)), &[], &[]);
 }
 
-/// Repeats the table's type changes, unless a value would not survive them.
-pub fn retype(table: &Table, name: &QualifiedName, changes: &[&Retype]) {
-    let Some(layout) = open(name).map(|quarantine| Layout::of(&quarantine)) else {
-        return;
-    };
-    let count = |condition: &str| {
-        let sql = format!("SELECT pg_catalog.count(*) FROM {} WHERE {condition}", sql_name(name));
-        table.write(&[], || spi::run(&sql, &[], &[]).records[0].number(0))
-    };
-    let filled = || -> u64 {
-        changes
-            .iter()
-            .map(|change| count(&format!("{} IS DISTINCT FROM NULL", quote(&change.column))))
-            .sum()
-    };
-    let changed_by_cast = |change: &&Retype| {
-        let (old, new) = (layout.named(&change.column)?, table.layout.named(&change.column)?);
-        let [old_type, new_type] =
-            with_path(&[], || [old, new].map(|each| names::type_sql(each.type_id, each.modifier)));
-        let (value, equality) = (quote(&old.name), keys::operators(old.type_id).equality?);
-        let back = format!("{value}::{new_type}::{old_type}");
-        let same = names::operator_sql((&back, old.type_id), equality, (&value, old.type_id));
-        // Text is parsed, not rounded, on its way to another type: '007' does not change as 7.
-        let parsed = keys::is_string(old.type_id) && !keys::is_string(new.type_id);
-        (!change.computes && !parsed).then(|| attempt(|| count(&format!("NOT ({same})"))).ok())?
-    };
-    let outcome = attempt(|| {
-        let (changed, before) = (changes.iter().filter_map(changed_by_cast).sum::<u64>(), filled());
-        retype_likewise(&name.schema, &name.name, changes);
-        if changed > 0 || filled() < before {
-            Error::new(SqlState::DATA_EXCEPTION, "some would be rounded, cut or emptied").raise();
-        }
-    });
-    if let Err(mut error) = outcome {
-        error.message = format!(
-            "the new type cannot hold the values in quarantine table {}: {}",
-            name.name, error.message
-        );
-        error.hint(format!("Repair or delete those rows in {} first.", name.name)).raise();
-    }
+/// The waiting rows for which `condition` holds.
+fn count(table: &Table, name: &QualifiedName, condition: &str) -> u64 {
+    let sql = format!("SELECT pg_catalog.count(*) FROM {} WHERE {condition}", sql_name(name));
+    table.write(&[], || spi::run(&sql, &[], &[]).records[0].number(0))
+}
+
+/// `IS NOT NULL` is false for a composite value with a NULL in it.
+fn has_value(column: &str) -> String {
+    format!("{} IS DISTINCT FROM NULL", quote(column))
+}
+
+fn type_of(column: &Column) -> String {
+    with_path(&[], || names::type_sql(column.type_id, column.modifier))
 }
 
 pub fn has_column(name: &QualifiedName, column: &str) -> bool {

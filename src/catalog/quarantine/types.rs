@@ -1,0 +1,88 @@
+//! Giving the quarantine table's columns new types, without losing a value.
+
+use super::{alter, clash, count, has_value, open, type_of, vetted};
+use crate::catalog::definition::QualifiedName;
+use crate::catalog::table::Table;
+use crate::error::{Error, Result, SqlState};
+use crate::pg::error::{OrRaise, attempt};
+use crate::pg::keys;
+use crate::pg::layout::{Column, Layout};
+use crate::pg::names::{self, quote};
+use crate::pg::retype::{Retype, retype_likewise};
+use crate::pg::session::{search_path, with_path};
+
+/// Repeats the table's type changes, unless a value would not survive them.
+pub fn retype(table: &Table, name: &QualifiedName, changes: &[&Retype]) {
+    let Some(layout) = open(name).map(|quarantine| Layout::of(&quarantine)) else {
+        return;
+    };
+    let columns: Vec<(&str, bool)> =
+        changes.iter().map(|change| (change.column.as_str(), change.computes)).collect();
+    let repeat = || retype_likewise(&name.schema, &name.name, &layout, changes);
+    let Err(mut error) = convert(table, name, &layout, &columns, repeat) else {
+        return;
+    };
+    // A USING clause may need the table's own row type. With no rows it is not needed.
+    if count(table, name, "true") == 0 {
+        let columns = changes.iter().filter_map(|change| table.layout.named(&change.column));
+        return columns.for_each(|column| alter(name, &(new_type(column) + " USING NULL")));
+    }
+    error.message = format!(
+        "the new type cannot hold the values in quarantine table {}: {}",
+        name.name, error.message
+    );
+    error.hint(format!("Repair or delete those rows in {} first.", name.name)).raise();
+}
+
+/// Gives an adopted table the types that a rebuilt table has now, by assignment casts.
+pub fn align(table: &Table, name: &QualifiedName) {
+    let Some(layout) = open(name).map(|quarantine| vetted(table, &quarantine).or_raise()) else {
+        return;
+    };
+    let differs = |column: &&Column| {
+        let kept = layout.named(&column.name);
+        kept.is_some_and(|kept| (kept.type_id, kept.modifier) != (column.type_id, column.modifier))
+    };
+    for column in table.layout.columns().filter(differs) {
+        let action = new_type(column);
+        let cast = || table.write(&search_path(), || alter(name, &action));
+        if let Err(error) = convert(table, name, &layout, &[(&column.name, false)], cast) {
+            let why = format!("its column {} has another type: {}", column.name, error.message);
+            clash(table, &name.name, &why).raise();
+        }
+    }
+}
+
+fn new_type(column: &Column) -> String {
+    let collation = with_path(&[], || names::collate_sql(column.collation));
+    format!("ALTER COLUMN {} TYPE {}{collation}", quote(&column.name), type_of(column))
+}
+
+/// Runs `change`, and undoes it if a value suffers. Each column comes with whether its new values
+/// are computed, and so may differ from the old ones.
+fn convert(
+    table: &Table,
+    name: &QualifiedName,
+    layout: &Layout,
+    columns: &[(&str, bool)],
+    change: impl FnOnce(),
+) -> Result<()> {
+    let count = |condition: &str| count(table, name, condition);
+    let filled = || -> u64 { columns.iter().map(|(column, _)| count(&has_value(column))).sum() };
+    let changed_by_cast = |(column, computed): &(&str, bool)| {
+        let (old, new) = (layout.named(column)?, table.layout.named(column)?);
+        let (value, equality) = (quote(&old.name), keys::operators(old.type_id).equality?);
+        let back = format!("{value}::{}::{}", type_of(new), type_of(old));
+        let same = names::operator_sql((&back, old.type_id), equality, (&value, old.type_id));
+        // Text is parsed, not rounded, on its way to another type: '007' does not change as 7.
+        let parsed = keys::is_string(old.type_id) && !keys::is_string(new.type_id);
+        (!computed && !parsed).then(|| attempt(|| count(&format!("NOT ({same})"))).ok())?
+    };
+    attempt(|| {
+        let (changed, before) = (columns.iter().filter_map(changed_by_cast).sum::<u64>(), filled());
+        change();
+        if changed > 0 || filled() < before {
+            Error::new(SqlState::DATA_EXCEPTION, "some would be rounded, cut or emptied").raise();
+        }
+    })
+}
