@@ -23,11 +23,23 @@ pub struct Bound {
     /// that someone has made since.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub calls: Vec<String>,
+    /// With an `operator_path`, what it must find: each use of an operator that is not built in.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub operators: Vec<String>,
 }
 
 impl Bound {
     pub fn same_rule_as(&self, other: &Self) -> bool {
-        self.rule == other.rule && self.filter == other.filter
+        self.rule == other.rule
+            && self.filter == other.filter
+            && self.operator_path == other.operator_path
+    }
+
+    /// The path for reading the user's text again. An operator that the text cannot qualify may
+    /// have been moved off the path that it was written under.
+    pub fn text_path(&self) -> Vec<String> {
+        let moved_to = self.operator_path.iter().filter(|name| !self.search_path.contains(name));
+        moved_to.chain(&self.search_path).cloned().collect()
     }
 }
 

@@ -41,8 +41,10 @@ impl Trees {
                 roles,
                 filter: bound.filter.as_ref().map(|sql| binder.bind(sql, Expect::Condition)),
             };
-            if trees.calls() != bound.calls {
-                let meant = bound.calls.join(", ");
+            let keeps_operators =
+                bound.operators.is_empty() || trees.operators() == bound.operators;
+            if trees.calls() != bound.calls || !keeps_operators {
+                let meant = [&bound.calls[..], &bound.operators].concat().join(", ");
                 Error::invalid(format!(
                     "another function or operator has taken the place of one of: {meant}"
                 ))
@@ -84,12 +86,31 @@ impl Trees {
         operators
     }
 
+    fn operators(&self) -> Vec<String> {
+        let mut operators: Vec<String> =
+            self.user_operators().into_iter().map(names::operator_signature).collect();
+        operators.sort();
+        operators
+    }
+
+    /// Where the operators that are not built in are today.
+    pub fn operator_schemas(&self) -> Vec<String> {
+        let schemas = self.user_operators().into_iter().filter_map(names::operator_schema);
+        schemas.collect::<BTreeSet<String>>().into_iter().collect()
+    }
+
+    pub fn without_filter(&self) -> Self {
+        let (rule, roles) = (self.rule.map(Expr::clone), self.roles.clone());
+        Self { form: self.form, rule, roles, filter: None }
+    }
+
     /// Prints the trees under today's names.
     pub fn print_unchecked(&self, search_path: Vec<String>, operator_path: Vec<String>) -> Bound {
         with_fixed_syntax(&operator_path.clone(), || Bound {
             rule: self.rule.map(Expr::sql),
             filter: self.filter.as_ref().map(Expr::sql),
             search_path,
+            operators: if operator_path.is_empty() { Vec::new() } else { self.operators() },
             operator_path,
             calls: self.calls(),
         })
@@ -102,9 +123,7 @@ impl Trees {
         let reads_back =
             |bound: &Bound| Self::read(table, bound, self.form).user_operators() == operators;
         if !operators.is_empty() && attempt(|| reads_back(&bound)) != Ok(true) {
-            let schemas: BTreeSet<String> =
-                operators.iter().filter_map(|id| names::operator_schema(*id)).collect();
-            bound = self.print_unchecked(bound.search_path, schemas.into_iter().collect());
+            bound = self.print_unchecked(bound.search_path, self.operator_schemas());
         }
         if !reads_back(&bound) {
             Error::invalid("its operators cannot be told apart from others of the same name")

@@ -36,8 +36,9 @@ const RUNS_SQL: [&str; 7] = [
 
 /// Binds a stored check from its user's text again, as that was first read.
 pub fn redefine(table: &Rc<Table>, old: Definition) -> Result<Definition> {
-    let define = || define(table, &old.request(), &old.bound.search_path);
+    let define = || define(table, &old.request(), &old.bound.text_path());
     let bound = session::with_literal_style(old.written_under.as_ref(), define)?.bound;
+    let bound = Bound { search_path: old.bound.search_path.clone(), ..bound };
     Ok(Definition { bound, ..old })
 }
 

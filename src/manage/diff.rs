@@ -100,6 +100,7 @@ mod tests {
             search_path: Vec::new(),
             operator_path: Vec::new(),
             calls: Vec::new(),
+            operators: Vec::new(),
         };
         let request = Request { name: Some(name.to_owned()), ..Request::new(sql) };
         Definition::new(&request, Options::default(), bound, Default::default())

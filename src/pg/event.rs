@@ -28,8 +28,9 @@ pub enum Command {
         table: Oid,
         changes: Vec<Change>,
     },
-    /// With no new name, a move to another schema.
-    Rename(Subject, Option<NewName>),
+    Rename(Subject, NewName),
+    /// To this schema.
+    Move(Subject, String),
     /// Makes a function, an operator or a cast, drops a cast or replaces a view, so that a name
     /// might resolve differently.
     Define(Subject),
@@ -58,8 +59,18 @@ pub enum Subject {
     /// Which columns this relation has.
     Shape(Oid),
     Schema(String),
-    /// A function, a type, an enum label or the like; an empty name stands for any.
-    Object(String),
+    /// A function, a type, an operator or the like. Without a schema, it is on the search path.
+    Object {
+        schema: Option<String>,
+        name: String,
+    },
+    /// A function or an operator that is about to be made.
+    Overload {
+        schema: Option<String>,
+        name: String,
+    },
+    Extension(String),
+    Cast,
 }
 
 pub enum Change {
@@ -174,9 +185,10 @@ impl Ddl {
                 }
                 NodeTag::T_CreateFunctionStmt => {
                     let name = (*self.0.cast::<sys::CreateFunctionStmt>()).funcname;
-                    Command::Define(Subject::Object(object_name(name.cast())?))
+                    let (schema, name) = object_name(name.cast())?;
+                    Command::Define(Subject::Overload { schema, name })
                 }
-                NodeTag::T_CreateCastStmt => Command::Define(Subject::Object(String::new())),
+                NodeTag::T_CreateCastStmt => Command::Define(Subject::Cast),
                 NodeTag::T_ViewStmt if (*self.0.cast::<sys::ViewStmt>()).replace => {
                     Command::Define(Subject::Shape(find((*self.0.cast::<sys::ViewStmt>()).view)?))
                 }
@@ -184,14 +196,14 @@ impl Ddl {
                     let statement = &*self.0.cast::<sys::DefineStmt>();
                     let overloads = [Object::OBJECT_OPERATOR, Object::OBJECT_AGGREGATE]
                         .contains(&statement.kind);
-                    Command::Define(Subject::Object(
-                        object_name(statement.defnames.cast()).filter(|_| overloads)?,
-                    ))
+                    let (schema, name) =
+                        object_name(statement.defnames.cast()).filter(|_| overloads)?;
+                    Command::Define(Subject::Overload { schema, name })
                 }
                 NodeTag::T_DropStmt
                     if (*self.0.cast::<sys::DropStmt>()).removeType == Object::OBJECT_CAST =>
                 {
-                    Command::Define(Subject::Object(String::new()))
+                    Command::Define(Subject::Cast)
                 }
                 NodeTag::T_DropStmt if (*self.0.cast::<sys::DropStmt>()).concurrent => {
                     let names = items((*self.0.cast::<sys::DropStmt>()).objects);
@@ -211,24 +223,23 @@ impl Ddl {
                 NodeTag::T_RenameStmt => rename(&*self.0.cast())?,
                 NodeTag::T_AlterObjectSchemaStmt => {
                     let statement = &*self.0.cast::<sys::AlterObjectSchemaStmt>();
-                    match statement.relation {
-                        // An extension moves objects of any name.
-                        name if name.is_null() => Command::Rename(
-                            Subject::Object(object_name(statement.object).unwrap_or_default()),
-                            None,
-                        ),
-                        name => Command::Rename(
-                            Subject::Relation(find(name)?, from_server((*name).relname)),
-                            None,
-                        ),
-                    }
+                    let subject = if let Some(name) = statement.relation.as_ref() {
+                        Subject::Relation(find(name)?, from_server(name.relname))
+                    } else if statement.objectType == Object::OBJECT_EXTENSION {
+                        Subject::Extension(string(statement.object)?)
+                    } else {
+                        let (schema, name) = object_name(statement.object)?;
+                        Subject::Object { schema, name }
+                    };
+                    Command::Move(subject, optional(statement.newschema)?)
                 }
                 NodeTag::T_AlterEnumStmt => {
                     let statement = &*self.0.cast::<sys::AlterEnumStmt>();
                     let (old, new) = (optional(statement.oldVal)?, optional(statement.newVal)?);
+                    let (schema, name) = object_name(statement.typeName.cast())?;
                     Command::Rename(
-                        Subject::Object(old.clone()),
-                        Some(NewName::EnumLabel { old, new }),
+                        Subject::Object { schema, name },
+                        NewName::EnumLabel { old, new },
                     )
                 }
                 _ => return None,
@@ -257,16 +268,23 @@ impl Ddl {
     }
 }
 
-/// The last part of a function's, a type's or another object's qualified name.
-unsafe fn object_name(object: *mut Node) -> Option<String> {
+/// The schema, if one is given, and the name of a function, a type or another object.
+unsafe fn object_name(object: *mut Node) -> Option<(Option<String>, String)> {
     // SAFETY: the caller passes null or a live node, and each cast follows its tag.
     unsafe {
         let parts = match cast::<sys::ObjectWithArgs>(object, NodeTag::T_ObjectWithArgs) {
             Some(function) => function.objname,
             None => cast::<sys::List>(object, NodeTag::T_List)?,
         };
-        optional(cast::<sys::String>(*items::<Node>(parts).last()?, NodeTag::T_String)?.sval)
+        let mut parts = items::<Node>(parts).into_iter().rev().map(|part| string(part));
+        let name = parts.next()??;
+        Some((parts.next().flatten(), name))
     }
+}
+
+unsafe fn string(node: *mut Node) -> Option<String> {
+    // SAFETY: the caller passes null or a live node, and the cast follows its tag.
+    unsafe { optional(cast::<sys::String>(node, NodeTag::T_String)?.sval) }
 }
 
 unsafe fn rename(statement: &sys::RenameStmt) -> Option<Command> {
@@ -292,14 +310,11 @@ unsafe fn rename(statement: &sys::RenameStmt) -> Option<Command> {
                 from_server((*statement.relation).relname),
             ),
             _ => {
-                let old = object_name(statement.object)?;
-                (Subject::Object(old.clone()), old)
+                let (schema, old) = object_name(statement.object)?;
+                (Subject::Object { schema, name: old.clone() }, old)
             }
         };
-        Some(Command::Rename(
-            subject,
-            Some(NewName::Name { old, new: optional(statement.newname)? }),
-        ))
+        Some(Command::Rename(subject, NewName::Name { old, new: optional(statement.newname)? }))
     }
 }
 

@@ -30,6 +30,8 @@ pub struct Contents {
     /// With repeats, so that two bindings of one rule can be compared.
     pub operators: Vec<Oid>,
     pub has_subquery: bool,
+    /// Of the row being judged, or of anything in a subquery.
+    pub has_whole_row: bool,
     pub checks_a_domain: bool,
     pub locks_rows: bool,
     pub samples_a_table: bool,
@@ -195,6 +197,7 @@ unsafe fn examine(node: *mut Node, depth: usize, contents: &mut Contents) {
         match (*node).type_ {
             NodeTag::T_Var => {
                 let var = &*node.cast::<sys::Var>();
+                contents.has_whole_row |= var.varattno == 0;
                 if var.varlevelsup as usize == depth {
                     note(&mut contents.columns, var.varattno);
                 }

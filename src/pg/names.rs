@@ -138,6 +138,12 @@ pub fn signature(function: Oid) -> String {
     unsafe { from_server(sys::format_procedure_qualified(function)) }
 }
 
+/// An operator's qualified name and operand types.
+pub fn operator_signature(operator: Oid) -> String {
+    // SAFETY: a catalog lookup that accepts any OID.
+    unsafe { from_server(sys::format_operator_qualified(operator)) }
+}
+
 pub fn operator_schema(operator: Oid) -> Option<String> {
     // SAFETY: the tuple is read only while it is pinned.
     unsafe {

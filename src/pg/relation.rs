@@ -22,6 +22,8 @@ pub enum Lock {
     Alter = sys::ShareUpdateExclusiveLock as isize,
     /// Keeps out writers too.
     Freeze = sys::ShareRowExclusiveLock as isize,
+    /// Keeps out readers too, as a change of its columns does.
+    Exclusive = sys::AccessExclusiveLock as isize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

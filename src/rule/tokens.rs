@@ -66,6 +66,12 @@ pub fn word_at(text: &str, position: u32) -> Option<String> {
     pieces.get(2 * parts)?.name()
 }
 
+/// Whether printed SQL has a `name.*`. For a rule that cannot be bound, and so has no tree to ask.
+pub fn spells_whole_row(sql: &str) -> bool {
+    let is_star = |pair: &[Piece]| pair[0].token == Token::Period && pair[1].token == Token::Mul;
+    tokenize(sql).is_none_or(|pieces| pieces.windows(2).any(is_star))
+}
+
 /// A name as it must be written in a rule.
 pub fn quote_name(name: &str) -> String {
     let plain = name.starts_with(|first: char| first.is_ascii_lowercase() || first == '_')

@@ -10,6 +10,7 @@ mod memory;
 mod quarantine;
 mod row_rules;
 mod schema;
+mod tenants;
 
 use crate::line::Group;
 use crate::options::Scale;
@@ -22,6 +23,7 @@ pub fn all(scale: Scale) -> Vec<Group> {
         schema::groups,
         large_tables::groups,
         growth::groups,
+        tenants::groups,
         many_checks::groups,
         contention::groups,
         quarantine::groups,

@@ -4,8 +4,10 @@ mod columns;
 mod drop;
 mod index_changes;
 mod partitions;
+mod reach;
 mod reprint;
 mod restore;
+mod retell;
 mod rewrite;
 
 pub use drop::after_drop;
@@ -54,14 +56,20 @@ pub fn before(ddl: &Ddl) {
     let mut notes = Notes::default();
     match ddl.command() {
         Command::Rename(subject, rename) => {
-            let rename = rename.map(|rename| match rename {
+            let rename = match rename {
                 NewName::Name { old, new } => Rename::Name { old, new },
                 NewName::EnumLabel { old, new } => Rename::EnumLabel { old, new },
-            });
+            };
             if let Subject::Relation(table, _) | Subject::Column(table) = subject {
                 notes.quarantines = quarantine::followers(table);
             }
-            notes.capture = Some(reprint::capture(subject, rename));
+            notes.capture = Some(reprint::capture(subject, Some(rename)));
+        }
+        Command::Move(subject, schema) => {
+            if let Subject::Relation(table, _) = subject {
+                notes.quarantines = quarantine::followers(table);
+            }
+            notes.capture = Some(reprint::capture_move(subject, &schema));
         }
         Command::Define(subject) => notes.capture = Some(reprint::capture(subject, None)),
         Command::CreateTrigger { replaces: Some((table, name)) } => {
@@ -75,11 +83,9 @@ pub fn before(ddl: &Ddl) {
             if let [Change::Detach { concurrently: true, .. }] = changes[..] {
                 return partitions::vet_concurrent_detach(table);
             }
-            if changes.iter().any(Change::retypes) && owner_of(table).is_some_and(acts_as) {
-                let top = rebound_tree(table, &changes);
-                rewrite::lock_ahead(top, table, &changes);
-                // Checks will be bound from their users' text, which must still mean what it did.
-                reprint::follow(&reprint::capture(Subject::Shape(top), None), Mode::Retyped);
+            let rebinds = changes.iter().any(|change| change.retypes() || change.reshapes());
+            if rebinds && owner_of(table).is_some_and(acts_as) {
+                rewrite::prepare(rebound_tree(table, &changes), table, &changes);
             }
             notes.quarantines = quarantine::followers(table);
             if changes.iter().any(Change::reshapes) {
@@ -131,6 +137,7 @@ pub fn after(ddl: &Ddl) {
         Command::Rename(..)
         | Command::CreateIndex { .. }
         | Command::DropIndexConcurrently(_)
+        | Command::Move(..)
         | Command::Other => {}
     }
 }

@@ -1,23 +1,23 @@
 //! DDL after which a stored rule's text might read differently: renames, new and dropped columns,
 //! new overloads. Checks are bound to OIDs before the command, and printed again after it.
 
-use crate::catalog::definition::{Bound, Definition, QualifiedName};
+use super::reach::Reach;
+use super::retell;
+use crate::catalog::definition::{Definition, QualifiedName};
+use crate::catalog::needs::Need;
 use crate::catalog::store;
 use crate::catalog::table::Table;
 use crate::catalog::triggers::{Installed, Stored};
 use crate::check::trees::Trees;
 use crate::error::{Error, Result, SqlState};
 use crate::forms;
+use crate::manage::indexes;
 use crate::manage::record::record;
-use crate::manage::{bind, indexes};
 use crate::pg::error::{attempt, rolled_back};
 use crate::pg::event::Subject;
-use crate::pg::expr::Expr;
 use crate::pg::relation::{Lock, Relation};
-use crate::pg::session::{with_fixed_syntax, with_literal_style};
-use crate::pg::spi::{
-    Record, {self},
-};
+use crate::pg::session::{search_path, with_path};
+use crate::pg::spi::{self, Record};
 use crate::pg::{Oid, names};
 use crate::rule::{Rename, respellings};
 
@@ -25,6 +25,12 @@ use crate::rule::{Rename, respellings};
 struct Meaning {
     name: String,
     trees: Result<Trees>,
+    /// It depends on the command's subject, and is not only near it.
+    depends: bool,
+    /// Its SQL may use an operator that it cannot qualify.
+    hides_operators: bool,
+    /// Without trees: how its needs spell its table and the columns.
+    own_names: Vec<String>,
     search_path: Vec<Oid>,
     index: Option<Oid>,
     quarantine: Option<Oid>,
@@ -33,47 +39,10 @@ struct Meaning {
 pub struct Capture {
     pub subject: Subject,
     pub rename: Option<Rename>,
+    moves: bool,
+    reach: Reach,
     candidates: Vec<Record>,
     tables: Vec<(Oid, Vec<Meaning>)>,
-}
-
-/// A pattern for the part of a name that is spelled the same in SQL, in JSON and in an array.
-fn name_pattern(name: &str) -> String {
-    let parts = name.split(|char: char| !char.is_ascii_alphanumeric() && char != '_');
-    match parts.max_by_key(|part| part.len()).unwrap_or_default() {
-        "" => String::new(),
-        // A JSON escape such as `\n` also ends the word before it.
-        part => format!(r"([^A-Za-z0-9_]|\\[a-z]|\\u....){part}[^A-Za-z0-9_]"),
-    }
-}
-
-/// The checks that might mention the subject, by table.
-fn candidates(subject: &Subject, rename: Option<&Rename>) -> Vec<Record> {
-    let (relation, name) = match subject {
-        Subject::Relation(id, name) => (Some(*id), Some(name)),
-        Subject::Column(id) | Subject::Shape(id) => (Some(*id), None),
-        Subject::Schema(name) | Subject::Object(name) => (None, Some(name)),
-    };
-    // Under its new name, it might take the place of something that a check names.
-    let new_name = match rename {
-        Some(Rename::Name { new, .. }) => Some(new),
-        _ => None,
-    };
-    let patterns: Vec<String> =
-        name.into_iter().chain(new_name).map(|name| name_pattern(name)).collect();
-    spi::catalog(
-        "SELECT tbl, name, definition -> 'bound' FROM croft.catalog
-         WHERE (relations && $1::oid[] AND (NOT $2::boolean OR names_objects OR reads <> '{}'))
-            OR ((names_objects OR $3::boolean) AND $4::boolean AND definition::text || needs::text ~ $5)
-         ORDER BY tbl, name",
-        &[
-            &relation.map(store::altered_with).unwrap_or_default(),
-            &matches!(subject, Subject::Shape(_)),
-            &matches!(subject, Subject::Schema(_)),
-            &name.is_some(),
-            &patterns.join("|"),
-        ],
-    )
 }
 
 pub fn capture(subject: Subject, rename: Option<Rename>) -> Capture {
@@ -81,25 +50,58 @@ pub fn capture(subject: Subject, rename: Option<Rename>) -> Capture {
         Error::unsupported("schema \"croft\" cannot be renamed: extension croft_checks needs it")
             .raise();
     }
-    let candidates = candidates(&subject, rename.as_ref());
-    let meanings = |rows: &[Record]| {
+    let new_name = match &rename {
+        Some(Rename::Name { new, .. }) => Some(new.as_str()),
+        _ => None,
+    };
+    let reach = Reach::of(&subject, new_name, None);
+    Capture { rename, ..capture_in(subject, reach, |_, _| true) }
+}
+
+pub fn capture_move(subject: Subject, schema: &str) -> Capture {
+    let reach = Reach::of(&subject, None, Some(schema));
+    Capture { moves: true, ..capture_in(subject, reach, |_, _| true) }
+}
+
+/// For checks that need `relation` and are about to be bound from their users' text, which must
+/// still mean what it did. They are `chosen` by table and name.
+pub fn refresh(relation: Oid, chosen: impl Fn(Oid, &str) -> bool) {
+    follow(
+        &capture_in(Subject::Shape(relation), Reach::of_relation(relation), chosen),
+        Mode::Refreshed,
+    );
+}
+
+fn capture_in(subject: Subject, reach: Reach, chosen: impl Fn(Oid, &str) -> bool) -> Capture {
+    let candidates = reach.checks();
+    let meanings = |rows: &[&Record]| {
         let relation = Relation::try_open(rows[0].oid(0), Lock::Read)?;
         let installed = Installed::read(&relation);
         let table = Table::new(&relation, &installed);
-        let checks = rows.iter().filter_map(|row| installed.named(row.text(1)));
-        Some((table.id, checks.map(|check| meaning(&table, &check.definition)).collect()))
+        let of_row = |row: &&Record| {
+            Some(meaning(&table, &installed.named(row.text(1))?.definition, row.text(3) == "t"))
+        };
+        Some((table.id, rows.iter().filter_map(of_row).collect()))
     };
+    let rows: Vec<&Record> =
+        candidates.iter().filter(|row| chosen(row.oid(0), row.text(1))).collect();
     // The rollback releases the locks. Two commands that kept them would deadlock for stronger ones.
-    let by_table = candidates.chunk_by(|one, other| one.oid(0) == other.oid(0));
+    let by_table = rows.chunk_by(|one, other| one.oid(0) == other.oid(0));
     let tables = by_table.filter_map(|rows| rolled_back(|| meanings(rows))).collect();
-    Capture { subject, rename, candidates, tables }
+    Capture { subject, rename: None, moves: false, reach, candidates, tables }
 }
 
-fn meaning(table: &Table, definition: &Definition) -> Meaning {
+fn meaning(table: &Table, definition: &Definition, depends: bool) -> Meaning {
     let path = definition.bound.search_path.iter();
+    let trees = attempt(|| table.run(|| forms::trees(table.id, definition)));
+    let needs_no_path = |trees: &Trees| trees.operator_schemas().contains(&"pg_catalog".to_owned());
     Meaning {
         name: definition.name.clone(),
-        trees: attempt(|| table.run(|| forms::trees(table.id, definition))),
+        depends,
+        hides_operators: !definition.bound.operator_path.is_empty()
+            || trees.as_ref().is_ok_and(needs_no_path),
+        own_names: if trees.is_ok() { Vec::new() } else { own_names(table.id) },
+        trees,
         search_path: path.filter_map(|name| names::find_schema(name)).collect(),
         index: indexes::own(table, definition),
         quarantine: definition
@@ -114,6 +116,8 @@ pub enum Mode {
     /// The names under which dependencies are recorded have changed too.
     Renamed,
     Redefined,
+    /// Nothing has changed yet.
+    Refreshed,
     /// The checks are about to be bound again, so they need not read back as they are.
     Retyped,
 }
@@ -133,9 +137,12 @@ pub fn follow(capture: &Capture, mode: Mode) {
             let mut new = relocated(&old.definition, meaning);
             match &meaning.trees {
                 Ok(trees) => {
-                    reprint(&table, &mut new, trees, capture.rename.as_ref(), mode != Mode::Retyped)
+                    reprint(&table, &mut new, meaning, trees, capture.rename.as_ref(), mode)
                 }
-                Err(error) => refuse_if_named(&table, &new, capture.rename.as_ref(), error),
+                Err(error) if loses_track(capture, mode, meaning, &new) => {
+                    refuse_unbound(&table, &new, capture, error)
+                }
+                Err(_) => {}
             }
             let changed = new != old.definition;
             if changed {
@@ -145,10 +152,7 @@ pub fn follow(capture: &Capture, mode: Mode) {
             updates.push((table.id, Stored { id: old.id, definition: new }, meaning, changed));
         }
     }
-    if candidates(&capture.subject, capture.rename.as_ref())
-        .iter()
-        .any(|now| !capture.candidates.contains(now))
-    {
+    if capture.reach.checks().iter().any(|now| !capture.candidates.contains(now)) {
         Error::new(
             SqlState::SERIALIZATION_FAILURE,
             "a check that this command bears on was changed at the same time",
@@ -160,6 +164,8 @@ pub fn follow(capture: &Capture, mode: Mode) {
         let is_known = meaning.trees.is_ok() || check.definition.incomplete.is_some();
         if is_known && (changed || mode == Mode::Renamed) {
             record(table, &check.definition, meaning.trees.as_ref().ok());
+        } else if mode == Mode::Renamed {
+            respell_own_names(table, meaning);
         }
         if changed {
             store::rewrite(table, &check);
@@ -167,21 +173,52 @@ pub fn follow(capture: &Capture, mode: Mode) {
     }
 }
 
-/// A check that cannot be bound cannot follow, and could never be repaired afterwards.
-fn refuse_if_named(table: &Table, check: &Definition, rename: Option<&Rename>, why: &Error) {
-    let sql = check.bound.rule.terms.iter().chain(&check.bound.filter);
-    let is_named = |rename| sql.clone().any(|sql| respellings(sql, rename)[1] != *sql);
-    if rename.is_some_and(is_named) {
-        Error::new(
-            SqlState::WRONG_STATE,
-            format!(
-                "check \"{}\" on {} cannot follow this rename: {}",
-                check.name, table.name, why.message
-            ),
-        )
-        .hint("Repair the check or drop it first.")
-        .raise();
+/// Whether a check that cannot be bound, and so cannot follow, would be beyond repair afterwards or
+/// be repaired into another rule.
+fn loses_track(capture: &Capture, mode: Mode, meaning: &Meaning, check: &Definition) -> bool {
+    let bound = &check.bound;
+    let sql = bound.rule.terms.iter().chain(&bound.filter).chain(&bound.calls);
+    let is_named = |rename: &Rename| sql.clone().any(|sql| respellings(sql, rename)[1] != *sql);
+    match (&capture.subject, &capture.rename) {
+        // The new type may be what a restored check was missing.
+        _ if mode == Mode::Refreshed => check.incomplete.is_none(),
+        (Subject::Schema(name), _) if bound.operator_path.contains(name) => true,
+        (_, Some(rename)) => is_named(rename),
+        (Subject::Relation(_, name), None) => {
+            is_named(&Rename::Name { old: name.clone(), new: String::new() })
+        }
+        (_, None) => capture.moves && meaning.depends,
     }
+}
+
+fn refuse_unbound(table: &Table, check: &Definition, capture: &Capture, why: &Error) {
+    let change = if capture.rename.is_some() { "rename" } else { "change" };
+    let message = format!(
+        "check \"{}\" on {} cannot follow this {change}: {}",
+        check.name, table.name, why.message
+    );
+    Error::new(SqlState::WRONG_STATE, message).hint("Repair the check or drop it first.").raise();
+}
+
+/// The table and its columns, in an order that no rename changes.
+fn own_names(table: Oid) -> Vec<String> {
+    let parts = "SELECT o.type, o.identity
+                 FROM (SELECT 0 UNION SELECT attnum FROM pg_attribute
+                       WHERE attrelid = $1::oid AND attnum > 0 AND NOT attisdropped) parts (part),
+                      pg_identify_object('pg_class'::regclass, $1::oid, part) o
+                 ORDER BY part";
+    spi::catalog(parts, &[&table]).iter().map(|part| Need::new(part).spelling()).collect()
+}
+
+/// Without trees its needs cannot be worked out again, but a later drop must still find them.
+fn respell_own_names(table: Oid, meaning: &Meaning) {
+    spi::catalog(
+        "UPDATE croft.catalog
+         SET needs = ARRAY(SELECT coalesce(($4::text[])[array_position($3::text[], need)], need)
+                           FROM unnest(needs) need)
+         WHERE tbl = $1::oid AND name = $2",
+        &[&table, &meaning.name, &meaning.own_names, &own_names(table)],
+    );
 }
 
 /// With today's names for its schemas, its index and its quarantine table.
@@ -201,61 +238,41 @@ fn relocated(old: &Definition, meaning: &Meaning) -> Definition {
 fn reprint(
     table: &Table,
     check: &mut Definition,
+    meaning: &Meaning,
     trees: &Trees,
     rename: Option<&Rename>,
-    strict: bool,
+    mode: Mode,
 ) {
+    let refuse = |name: &str, why: &str| -> ! {
+        let message = format!("this command would break check \"{name}\" on {}: {why}", table.name);
+        Error::new(SqlState::STILL_NEEDED, message)
+            .hint("Drop the check first, and add it again afterwards.")
+            .raise()
+    };
     let path = check.bound.search_path.clone();
     match attempt(|| table.run(|| trees.print(table.id, path.clone()))) {
         Ok(bound) => check.bound = bound,
         // The owner may have no access, as yet, to the schema that something was moved to.
-        Err(error) if error.code == SqlState::NO_PRIVILEGE || !strict => {
-            check.bound = trees.print_unchecked(path, check.bound.operator_path.clone());
+        Err(error)
+            if error.code == SqlState::NO_PRIVILEGE
+                || mode == Mode::Retyped
+                || !may_use(table, &trees.operator_schemas()) =>
+        {
+            let operator_path =
+                if meaning.hides_operators { trees.operator_schemas() } else { Vec::new() };
+            check.bound = trees.print_unchecked(path, operator_path);
             return;
         }
-        Err(error) => {
-            let message = format!(
-                "this command would break check \"{}\" on {}: {}",
-                check.name, table.name, error.message
-            );
-            Error::new(SqlState::STILL_NEEDED, message)
-                .hint("Drop the check first, and add it again afterwards.")
-                .raise()
-        }
+        Err(error) => refuse(&check.name, &error.message),
     }
-    let reworded = with_literal_style(check.written_under.as_ref(), || {
-        reworded(table, check, &check.bound, rename)
-    });
-    (check.rule, check.filter) = reworded.unwrap_or_else(|| {
-        let plain = |expression: &Expr| expression.plain_sql(&table.name);
-        with_fixed_syntax(&path, || {
-            (trees.rule.map(plain).to_string(), trees.filter.as_ref().map(plain))
-        })
-    });
+    match retell::text(table, check, trees, rename) {
+        Some(text) => (check.rule, check.filter) = text,
+        None if mode == Mode::Retyped => {}
+        None => refuse(&check.name, "its text would be read with another function or operator"),
+    }
 }
 
-/// The user's own rule and filter, with as little changed as makes them mean `bound`.
-fn reworded(
-    table: &Table,
-    old: &Definition,
-    bound: &Bound,
-    rename: Option<&Rename>,
-) -> Option<(String, Option<String>)> {
-    let spellings = |text: &String| {
-        rename.map_or_else(|| vec![text.clone()], |rename| respellings(text, rename))
-    };
-    let bind = |rule: &str, filter| {
-        bind::bind(table, rule, filter, &bound.search_path).ok().map(|(bound, _)| bound)
-    };
-    let rule = spellings(&old.rule)
-        .into_iter()
-        .find(|rule| bind(rule, None).is_some_and(|new| new.rule == bound.rule))?;
-    let Some(filter) = &old.filter else {
-        return Some((rule, None));
-    };
-    let filters = spellings(filter);
-    let filter = filters
-        .iter()
-        .find(|filter| bind(&rule, Some(filter)).is_some_and(|new| new.filter == bound.filter))?;
-    Some((rule.clone(), Some(filter.clone())))
+/// A search path passes over the other schemas in silence.
+fn may_use(table: &Table, schemas: &[String]) -> bool {
+    table.run(|| with_path(schemas, || search_path().len() == schemas.len()))
 }

@@ -1,17 +1,20 @@
 //! The checks that read a column which DDL gives a new type or expression.
 
+use super::reprint;
+use crate::catalog::definition::Definition;
+use crate::catalog::table::Table;
 use crate::catalog::triggers::Installed;
 use crate::catalog::{needs, store};
 use crate::engine::existing;
 use crate::forms;
-use crate::manage::bind;
 use crate::manage::editor::{Editor, freeze};
-use crate::pg::error::OrRaise;
+use crate::manage::{bind, indexes};
+use crate::pg::error::{OrRaise, attempt, rolled_back};
 use crate::pg::event::{Change, Retype};
-use crate::pg::relation::{
-    Lock, Relation, {self},
-};
-use crate::pg::{Oid, spi};
+use crate::pg::relation::{self, Lock, Relation};
+use crate::pg::spi::{self, Record};
+use crate::pg::{Oid, trigger};
+use crate::rule::spells_whole_row;
 
 pub fn columns(changes: &[Change]) -> Vec<&str> {
     let rewritten = changes.iter().filter_map(|change| match change {
@@ -21,10 +24,28 @@ pub fn columns(changes: &[Change]) -> Vec<&str> {
     rewritten.collect()
 }
 
-/// Locks what judging the new values will need, before the command locks `table`, which is `top` or
-/// one of its partitions. Otherwise a writer could hold that while it waits to read `table`.
-pub fn lock_ahead(top: Oid, table: Oid, changes: &[Change]) {
-    let readers = readers(&store::altered_with(top), &columns(changes));
+/// Readies the checks that will be bound again when the command has altered `table`, which is `top`
+/// or one of its partitions.
+pub fn prepare(top: Oid, table: Oid, changes: &[Change]) {
+    let altered = store::altered_with(top);
+    let readers = readers(&altered, &columns(changes));
+    lock_ahead(top, table, &readers);
+    // The command's own lock. Two commands that first took a weaker one would deadlock.
+    if readers.is_empty() || Relation::try_open(table, Lock::Exclusive).is_none() {
+        return;
+    }
+    reprint::refresh(top, |table, name| {
+        readers.iter().any(|reader| reader.table == table && reader.name == name)
+    });
+    if changes.iter().any(|change| matches!(change, Change::Retype(_))) {
+        let on_altered = readers.iter().filter(|reader| altered.contains(&reader.table));
+        on_altered.for_each(Reader::drop_computed_index);
+    }
+}
+
+/// Locks what judging the new values will need, before the command locks `table`. Otherwise a
+/// writer could hold that while it waits to read `table`.
+fn lock_ahead(top: Oid, table: Oid, readers: &[Reader]) {
     let mut guarded: Vec<Oid> = readers.iter().flat_map(Reader::guarded_tables).collect();
     guarded.sort_by_key(|each| each.to_u32());
     guarded.dedup();
@@ -34,7 +55,7 @@ pub fn lock_ahead(top: Oid, table: Oid, changes: &[Change]) {
         }
     }
     if top != table {
-        lock_root(top, &readers);
+        lock_root(top, readers);
     }
 }
 
@@ -74,23 +95,62 @@ impl Reader {
                    WHERE tbl = $1::oid AND name = $2 AND watches <> '{}'";
         store::oids(spi::catalog(sql, &[&self.table, &self.name]))
     }
+
+    /// The server would build its index again from expressions that are cast to the old types.
+    /// Saving the check makes one from the new.
+    fn drop_computed_index(&self) {
+        let own = Relation::try_open(self.table, Lock::Exclusive).and_then(|relation| {
+            let installed = Installed::read(&relation);
+            let check = installed.named(&self.name)?;
+            indexes::own(&Table::new(&relation, &installed), &check.definition)
+        });
+        let computed = "SELECT FROM pg_index
+                        WHERE indexrelid = $1::oid AND (indexprs IS NOT NULL OR indpred IS NOT NULL)";
+        if let Some(index) = own.filter(|index| !spi::catalog(computed, &[index]).is_empty()) {
+            trigger::drop_index(index);
+        }
+    }
 }
 
 fn readers(altered: &[Oid], columns: &[&str]) -> Vec<Reader> {
     let found = spi::catalog(
-        "SELECT tbl, name, watches && $1::oid[] FROM croft.catalog
-         WHERE needs && $2::text[]
-            OR (tbl = ANY ($1::oid[]) AND strpos(definition ->> 'bound', 'croft_row.*') > 0)
-            OR (watches && $1::oid[] AND strpos(definition ->> 'bound', '.*') > 0)
+        "SELECT tbl, name, watches && $1::oid[], needs && $2::text[] FROM croft.catalog
+         WHERE relations && $1::oid[] AND (needs && $2::text[] OR tbl = ANY ($1::oid[]) OR watches && $1::oid[])
          ORDER BY tbl, name",
         &[&altered.to_vec(), &needs::of_columns(altered, columns)],
     );
-    let reader = |record: &spi::Record| Reader {
-        table: record.oid(0),
-        name: record.text(1).to_owned(),
-        watches: record.text(2) == "t",
+    let of_table = |rows: &[Record]| {
+        let relation = Relation::try_open(rows[0].oid(0), Lock::Read)?;
+        let installed = Installed::read(&relation);
+        let table = Table::new(&relation, &installed);
+        let reader = |row: &Record| {
+            let check = &installed.named(row.text(1))?.definition;
+            let (watches, reads_column) = (row.text(2) == "t", row.text(3) == "t");
+            (reads_column || reads_whole_row(&table, check, watches)).then(|| Reader {
+                table: table.id,
+                name: check.name.clone(),
+                watches,
+            })
+        };
+        Some(rows.iter().filter_map(reader).collect::<Vec<_>>())
     };
-    found.iter().map(reader).collect()
+    // The rollback releases the locks, which are weaker than those that follow.
+    let by_table = found.chunk_by(|one, other| one.oid(0) == other.oid(0));
+    by_table.filter_map(|rows| rolled_back(|| of_table(rows))).flatten().collect()
+}
+
+/// Of its own table, or if it `watches`, of any.
+fn reads_whole_row(table: &Table, check: &Definition, watches: bool) -> bool {
+    match attempt(|| table.run(|| forms::trees(table.id, check).contents())) {
+        Ok(contents) => contents.columns.contains(&0) || (watches && contents.has_whole_row),
+        Err(_) => check
+            .bound
+            .rule
+            .terms
+            .iter()
+            .chain(&check.bound.filter)
+            .any(|sql| spells_whole_row(sql)),
+    }
 }
 
 /// Binds each reader from its user's text again, and judges the new values where a write of them
