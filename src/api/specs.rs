@@ -81,6 +81,7 @@ export!(
     #[function(croft_apply)]
     fn apply(tbl: Oid, spec: Jsonb, prune: bool, as_load: bool) -> Reply {
         let change = Change::new(tbl, prune, as_load);
+        pg::require_room(spec::memory_for(&spec.0));
         let Spec { mut requests, loads } = Spec::read(&spec.0, &change.shape).or_raise();
         requests.iter().for_each(|request| require_role(request, &change.shape));
         if change.as_load || loads.is_empty() {
@@ -111,6 +112,7 @@ export!(
     #[function(croft_apply_header)]
     fn apply_header(tbl: Oid, sql: String, prune: bool, as_load: bool) -> Reply {
         let change = Change::new(tbl, prune, as_load);
+        pg::require_room(spec::memory_for(&sql));
         let requests = header::requests(&sql, &change.shape).or_raise();
         report(change.apply(&requests), Vec::new())
     }
@@ -134,6 +136,7 @@ export!(
         };
         let target =
             Target { shape, find_table: &find_table, allow_cancel: pg::check_for_interrupts };
+        pg::require_room(spec::memory_for(&document));
         let mut import = Import::read(&document, format, target).or_raise();
         skip_invalid(&mut import, &change);
         let applied = change.apply(&import.requests);
@@ -209,8 +212,9 @@ export!(
 );
 
 fn lint_lines(sql: &str, columns: &Relation) -> Vec<Vec<Option<String>>> {
+    pg::require_room(spec::memory_for(sql));
     let (shape, mut rows) = (shape_of(columns), Vec::new());
-    for line in header::lines(sql, &shape) {
+    for line in header::lines(sql, &shape).or_raise() {
         match shape.at(&format!("line {}", line.number), line.requests) {
             Ok(requests) => {
                 let verdicts = inspect::lint(columns, &requests);

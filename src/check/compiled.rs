@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::form::Form;
+use super::json;
 use super::trees::Trees;
 use crate::catalog::definition::Definition;
 use crate::catalog::store;
@@ -66,7 +67,13 @@ impl Compiled {
         };
         let path = &definition.bound.operator_path;
         let (terms, filter) = with_fixed_syntax(path, || {
-            (trees.rule.map(term).terms, trees.filter.as_ref().map(term))
+            let mut terms = trees.rule.map(term).terms;
+            for ((term, expression), role) in
+                terms.iter_mut().zip(&trees.rule.terms).zip(&trees.roles)
+            {
+                json::widen(term, expression, *role);
+            }
+            (terms, trees.filter.as_ref().map(term))
         });
         let key_count = trees.keys().len();
         let keyed =

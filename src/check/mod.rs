@@ -3,6 +3,7 @@
 pub mod compiled;
 pub mod delta;
 pub mod form;
+mod json;
 pub mod keys;
 pub mod queries;
 pub mod reference;

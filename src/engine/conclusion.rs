@@ -218,6 +218,12 @@ pub fn reject_at_once(verdict: &Verdict) -> ! {
     report::rejection(&[verdict], &[verdict], Occasion::Write, format()).raise()
 }
 
+/// Raises what a write would, where nothing was written and so nothing is recorded.
+pub fn refuse(mut verdict: Verdict) -> ! {
+    reveal(&mut verdict, &[]);
+    report::rejection(&[&verdict], &[&verdict], Occasion::Write, format()).raise()
+}
+
 fn format() -> Format {
     Format { json: ERROR_FORMAT.get() == ErrorFormat::Json, ellipsis: pg::ellipsis() }
 }

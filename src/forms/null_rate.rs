@@ -7,7 +7,7 @@ use crate::check::form::{Concern, Facts, Form, Input};
 use crate::check::{Check, sql};
 use crate::error::{Result, SqlState};
 use crate::pg::error::OrRaise;
-use crate::pg::keys::is_jsonb;
+use crate::pg::keys::{is_json, is_jsonb};
 use crate::report::{Finding, Verdict};
 use crate::rule::{
     Call, Constant, Filter, Index, Locks, Options, Properties, Quarantine, Rate, Role, Rule,
@@ -96,8 +96,9 @@ fn counting_sql(compiled: &Compiled, source: &str) -> String {
 
 /// JSON's `null` counts too.
 fn counts_as_null(value: &Term) -> String {
-    match is_jsonb(value.type_id) {
-        true => format!("coalesce(jsonb_typeof({}) = 'null', true)", value.sql),
-        false => sql::is_null(&value.sql),
+    match value.type_id {
+        id if is_jsonb(id) => format!("coalesce(jsonb_typeof({}) = 'null', true)", value.sql),
+        id if is_json(id) => format!("coalesce(json_typeof({}) = 'null', true)", value.sql),
+        _ => sql::is_null(&value.sql),
     }
 }

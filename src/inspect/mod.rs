@@ -19,7 +19,7 @@ use crate::engine::{commit, conclusion, existing};
 use crate::error::{Error, Result, SqlState};
 use crate::forms;
 use crate::manage::{bind, lifecycle};
-use crate::pg::error::{OrRaise, rolled_back};
+use crate::pg::error::{OrRaise, catch, rolled_back};
 use crate::pg::query::Snapshot;
 use crate::pg::relation::{
     Lock, Relation, {self},
@@ -29,7 +29,7 @@ use crate::pg::session::{
     search_path, {self},
 };
 use crate::pg::{Oid, names, spi};
-use crate::report::Verdict;
+use crate::report::{Scope, Verdict};
 use crate::rule::Request;
 
 /// Disabled checks too: an audit is how one learns whether they could be enabled.
@@ -137,10 +137,17 @@ pub fn failing_rows(table: Oid, name: &str, give: impl Fn(Row)) {
             Error::unsupported(message).hint("Use croft.audit or croft.try_check.").raise()
         })
     };
-    check.query(Purpose::Once, sql, &[], Snapshot::Transaction, &mut |row| {
-        give(row);
-        true
+    let outcome = catch(|| {
+        check.query(Purpose::Once, sql, &[], Snapshot::Transaction, &mut |row| {
+            give(row);
+            true
+        })
     });
+    match outcome {
+        Ok(()) => {}
+        Err(error) if error.is_ours => error.raise(),
+        Err(error) => conclusion::refuse(Verdict::could_not_run(&check.label, Scope::Table, error)),
+    }
 }
 
 /// The table's checks as they would be asked for, in the order added and with no default spelt out.

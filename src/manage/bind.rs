@@ -81,7 +81,8 @@ pub fn bind(
     let binder = Binder::new(table.id);
     let bind_one = |text: &String, role: Role| {
         let bound = attempt(|| {
-            let expression = binder.bind_as_written(text, expectation(role));
+            let text = rule::with_blank_comments(text, pg::binder::has_standard_strings());
+            let expression = binder.bind_as_written(&text, expectation(role));
             let expression = expression.with_null_safe_in(role == Role::AggregateCondition);
             match role {
                 Role::BatchValue | Role::BatchKey => expression.json_as_jsonb(),

@@ -82,6 +82,12 @@ impl Binder {
     }
 }
 
+/// `standard_conforming_strings`
+pub fn has_standard_strings() -> bool {
+    // SAFETY: a plain read on the backend's only thread.
+    unsafe { sys::standard_conforming_strings }
+}
+
 /// The raw trees of an expression or a SELECT. Raises 54001 if it overflows the grammar's stack.
 ///
 /// The grammar reports that as a syntax error, and only the message, which is translated, differs.

@@ -10,7 +10,7 @@ use pgrx::pg_sys::{self as sys};
 
 use super::memory::{Current, new_context};
 use super::scope::Scope;
-use super::text::{optional, to_server};
+use super::text::{optional, to_message};
 use crate::error::{Error, Origin, Result, SqlState};
 
 /// The source location in our reports, by which a caught error is known to be ours. An error that
@@ -42,7 +42,7 @@ impl Error {
             origin.map(|origin| &origin.table),
             origin.map(|origin| &origin.constraint),
         ]
-        .map(|text| text.map(|text| to_server(&text.replace('\0', "\\0"))));
+        .map(|text| text.map(|text| to_message(text)));
         let [message, detail, hint, schema_name, table_name, constraint_name] = texts
             .each_ref()
             .map(|text| text.as_ref().map_or(ptr::null_mut(), |text| text.as_ptr().cast_mut()));

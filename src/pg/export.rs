@@ -6,6 +6,7 @@ pub use pgrx::pg_sys::{Datum, FunctionCallInfo, Pg_finfo_record};
 
 use super::call::{Call, Reply};
 use super::event::Ddl;
+use super::reserve;
 use super::scope::Scope;
 use super::trigger::TriggerCall;
 
@@ -103,7 +104,16 @@ pub(crate) use export;
 /// Turns a panic back into a server error.
 unsafe fn enter<T>(work: impl FnOnce() -> T) -> T {
     // SAFETY: the caller's frames own nothing, so an error may jump over them.
-    unsafe { pgrx_extern_c_guard(|| Scope::enter(work)) }
+    unsafe {
+        reserve::fill_or_raise();
+        pgrx_extern_c_guard(|| {
+            Scope::enter(|| {
+                let result = work();
+                reserve::raise_if_spent();
+                result
+            })
+        })
+    }
 }
 
 pub unsafe fn function(call: FunctionCallInfo, body: fn(&Call) -> Reply) -> Datum {
@@ -132,7 +142,10 @@ pub unsafe fn event_trigger(call: FunctionCallInfo, body: fn(&Ddl)) -> Datum {
 
 pub unsafe fn worker(database: Datum, body: fn(Oid)) {
     // SAFETY: see above. No scope is open until the worker begins a transaction.
-    unsafe { pgrx_extern_c_guard(|| body(Oid::from_u32(database.value() as u32))) }
+    unsafe {
+        reserve::fill_or_raise();
+        pgrx_extern_c_guard(|| body(Oid::from_u32(database.value() as u32)))
+    }
 }
 
 pub unsafe fn on_load(body: fn()) {

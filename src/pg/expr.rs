@@ -99,6 +99,17 @@ impl Expr {
         }
     }
 
+    /// What [`Self::json_as_jsonb`] was given, if it made this.
+    pub fn json_under_cast(&self) -> Option<Self> {
+        // SAFETY: the node is an expression, and so is the argument of a cast.
+        unsafe {
+            let conversion = cast::<sys::CoerceViaIO>(self.node, NodeTag::T_CoerceViaIO)?;
+            let inner = Self::new(&self.binder, conversion.arg.cast());
+            (conversion.resulttype == sys::JSONBOID && super::keys::is_json(inner.type_id()))
+                .then_some(inner)
+        }
+    }
+
     /// With virtual generated columns written out, as an index needs them.
     pub fn expanded(&self) -> Self {
         let relation = Relation::open(self.binder.relation, Lock::Read);

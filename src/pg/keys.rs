@@ -47,6 +47,10 @@ pub fn base_type(type_id: Oid) -> Oid {
     unsafe { sys::getBaseType(type_id) }
 }
 
+pub fn is_json(type_id: Oid) -> bool {
+    base_type(type_id) == sys::JSONOID
+}
+
 pub fn is_jsonb(type_id: Oid) -> bool {
     base_type(type_id) == sys::JSONBOID
 }

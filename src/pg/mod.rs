@@ -35,6 +35,7 @@ pub mod probe;
 pub mod program;
 pub mod query;
 pub mod relation;
+mod reserve;
 pub mod retype;
 pub mod rival;
 pub mod row;
@@ -53,6 +54,7 @@ pub mod worker;
 pub(crate) use export::export;
 pub use memory::Backend;
 pub use pgrx::pg_sys::Oid;
+pub use reserve::require_room;
 pub use text::ellipsis;
 
 /// Objects below this OID come with the server.

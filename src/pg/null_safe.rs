@@ -1,6 +1,7 @@
 //! `x IN (SELECT ...)` that ignores the subquery's NULLs.
 
-use std::ffi::CStr;
+use std::collections::BTreeMap;
+use std::ffi::{CStr, c_int};
 use std::ptr;
 
 use pgrx::pg_sys::{self as sys, BoolExprType, Node, NodeTag, NullTestType, SubLinkType};
@@ -12,6 +13,17 @@ use crate::error::{Error, SqlState};
 
 /// The left side is written twice, so each `IN` inside it doubles the tree.
 const MAX_SUBQUERIES_ON_THE_LEFT: usize = 64;
+/// The planner plans an EXISTS under an OR twice, with and without a hash table, so each level of
+/// them doubles its work. An `IN` inside this many others gets a form that is planned once.
+const LEVELS_OF_EXISTS: usize = 3;
+
+/// What becomes of an `IN` below those levels.
+#[derive(Clone, Copy, PartialEq)]
+enum Deep {
+    /// A WHERE requires it, and there NULL is as good as false. The planner makes it a join.
+    Unchanged,
+    TestedForTrue,
+}
 
 impl Expr {
     /// Each `x IN (SELECT y ...)` becomes
@@ -26,6 +38,8 @@ impl Expr {
         // SAFETY: each replacement is a boolean expression made of analysed parts.
         unsafe {
             self.derive(|tree| {
+                let mut deep = BTreeMap::new();
+                find_deep(tree, 0, &mut deep);
                 rewrite(tree, |node, query| {
                     let Some(link) = cast::<sys::SubLink>(node, NodeTag::T_SubLink) else {
                         return node;
@@ -34,10 +48,48 @@ impl Expr {
                         forget_column_names(link);
                         return node;
                     }
-                    null_safe(link, query.map_or(grouped, |query| is_grouped(&*query)))
+                    let grouped = query.map_or(grouped, |query| is_grouped(&*query));
+                    match deep.get(&link.location) {
+                        Some(Deep::Unchanged) => {
+                            forget_column_names(link);
+                            node
+                        }
+                        Some(Deep::TestedForTrue) => null_safe(link, grouped, false),
+                        None => null_safe(link, grouped, true),
+                    }
                 })
             })
         }
+    }
+}
+
+/// Notes each deep `IN` by its place in the text, which its copies keep. `node` is inside the
+/// subqueries of `level` others.
+unsafe fn find_deep(node: *mut Node, level: usize, deep: &mut BTreeMap<c_int, Deep>) {
+    // SAFETY: the caller passes an analysed tree, each cast follows its tag, and the server's
+    // walker checks the stack at each level.
+    unsafe {
+        let as_in =
+            |node: *mut Node| cast::<sys::SubLink>(node, NodeTag::T_SubLink).filter(|link| is_in(link));
+        walk(node, |node, _| {
+            if let Some(query) = cast::<sys::Query>(node, NodeTag::T_Query)
+                && level >= LEVELS_OF_EXISTS
+                && let Some(from) = query.jointree.as_ref()
+            {
+                let required = items::<Node>(sys::make_ands_implicit(from.quals.cast()));
+                let required = required.into_iter().filter_map(as_in);
+                deep.extend(required.map(|link| (link.location, Deep::Unchanged)));
+            }
+            let Some(link) = as_in(node) else {
+                return true;
+            };
+            if level >= LEVELS_OF_EXISTS {
+                deep.entry(link.location).or_insert(Deep::TestedForTrue);
+            }
+            find_deep(link.testexpr, level, deep);
+            find_deep(link.subselect, level + 1, deep);
+            false
+        });
     }
 }
 
@@ -99,7 +151,7 @@ unsafe fn combine(operator: BoolExprType::Type, parts: Vec<*mut Node>) -> *mut N
     }
 }
 
-unsafe fn null_safe(link: &mut sys::SubLink, grouped: bool) -> *mut Node {
+unsafe fn null_safe(link: &mut sys::SubLink, grouped: bool, as_exists: bool) -> *mut Node {
     // SAFETY: an IN's test is one operator, or an AND of one for each column. Each has a part of
     // the left side first, and then a Param that stands for a column of the subquery.
     unsafe {
@@ -121,7 +173,7 @@ unsafe fn null_safe(link: &mut sys::SubLink, grouped: bool) -> *mut Node {
         let any_null = combine(BoolExprType::OR_EXPR, left.iter().map(is_null).collect());
         let unknown =
             combine(BoolExprType::AND_EXPR, vec![any_null, sys::makeBoolConst(false, true)]);
-        let found = if can_move_inside(link, &left, grouped) {
+        let found = if can_move_inside(link, &left, grouped) && as_exists {
             into_exists(link, &comparisons)
         } else {
             allocate(sys::BooleanTest {

@@ -37,7 +37,7 @@ impl Scope {
         let serial = serial();
         OPEN.with(|open| open.push(serial));
         let _close = Close;
-        work()
+        super::reserve::watching(work)
     }
 
     pub fn current() -> Self {

@@ -1,12 +1,13 @@
 //! Recognises the forms and splits their arguments.
 
-use sqlparser::tokenizer::Token;
-
 use super::EXPRESSION;
-use super::tokens::{Piece, tokenize};
+use super::scan::{Piece, Token};
+use super::tokens::tokenize;
 use crate::error::{Error, Result, SqlState};
 
 const MAX_RULE_BYTES: usize = 256 * 1024;
+/// More overflow the grammar's stack, and the server's scanner takes quadratic time over `+-+-`.
+const MAX_OPERATORS_IN_A_ROW: usize = 10_000;
 
 /// A rule as written, before its form has looked at the arguments.
 #[derive(Debug)]
@@ -37,29 +38,29 @@ pub fn parse_condition(text: &str, forms: &[&str]) -> Result<String> {
     refuse_forms(&vet(text)?, forms).map(|()| text.to_owned())
 }
 
-/// Refuses what no rule may hold. Text that the tokenizer cannot read has no pieces, and is left
-/// for PostgreSQL's parser to accept as an expression or to refuse.
-fn vet(text: &str) -> Result<Vec<Piece>> {
+/// Refuses what no rule may hold.
+fn vet(text: &str) -> Result<Vec<Piece<'_>>> {
     if text.len() > MAX_RULE_BYTES {
         return Err(Error::new(SqlState::LIMIT_EXCEEDED, "it is over 256 KiB long"));
     }
     if text.contains('\0') {
         return Err(Error::invalid("it holds a NUL character"));
     }
-    let Some(pieces) = tokenize(text) else {
-        return Ok(Vec::new());
-    };
+    let pieces = tokenize(text)?;
     if pieces.is_empty() {
         return Err(Error::invalid("it is empty"));
     }
     refuse_clause(&pieces)?;
+    let mut runs = pieces.split(|piece| piece.token != Token::Operator);
+    if runs.any(|operators| operators.len() > MAX_OPERATORS_IN_A_ROW) {
+        return Err(Error::new(SqlState::TOO_DEEP, "it is nested too deeply"));
+    }
     for (index, piece) in pieces.iter().enumerate() {
-        let spelled = &text[piece.bytes.clone()];
-        if piece.token == Token::SemiColon {
+        let spelled = piece.text;
+        if piece.token == Token::Mark(';') {
             return Err(Error::invalid("it must be one expression, without a \";\""));
         }
-        let numbered = matches!(piece.token, Token::Placeholder(_)) && spelled.starts_with('$');
-        if numbered || (spelled == "?" && lacks_operand(&pieces, index)) {
+        if piece.token == Token::Parameter || is_placeholder(&pieces, index) {
             return Err(Error::invalid(format!("it cannot take a parameter ({spelled})")));
         }
     }
@@ -77,26 +78,28 @@ fn refuse_clause(pieces: &[Piece]) -> Result<()> {
     }
 }
 
-/// Tells a `?` placeholder from the jsonb operator.
-fn lacks_operand(pieces: &[Piece], index: usize) -> bool {
-    let before = index.checked_sub(1).map(|before| &pieces[before].token);
-    let after = pieces.get(index + 1).map(|piece| &piece.token);
-    let nothing_before = matches!(
-        before,
-        None | Some(Token::Comma | Token::Eq | Token::Neq | Token::Lt | Token::Gt)
-            | Some(Token::LtEq | Token::GtEq | Token::LParen)
-    );
+/// Tells a `?` placeholder from the jsonb operator. In `a=?` it is part of the operator.
+fn is_placeholder(pieces: &[Piece], index: usize) -> bool {
+    if pieces[index].token != Token::Operator || !pieces[index].text.ends_with('?') {
+        return false;
+    }
+    let before = index.checked_sub(1).map(|before| pieces[before].text);
+    let after = pieces.get(index + 1).map(|piece| piece.text);
+    let nothing_before =
+        matches!(before, None | Some("," | "=" | "<>" | "!=" | "<" | ">" | "<=" | ">=" | "("));
     let in_operator_syntax =
         index >= 2 && pieces[index - 2].bare_word().as_deref() == Some("operator");
-    let qualified = before == Some(&Token::Period);
-    let nothing_after = matches!(after, None | Some(Token::RParen | Token::Comma));
-    (nothing_before || nothing_after) && !in_operator_syntax && !qualified
+    let qualified = before == Some(".");
+    let nothing_after = matches!(after, None | Some(")" | ","));
+    ((nothing_before && pieces[index].text == "?") || nothing_after)
+        && !in_operator_syntax
+        && !qualified
 }
 
 /// The form that is called at `index`. A quoted or qualified name is the user's own function.
 fn form_at(pieces: &[Piece], index: usize, forms: &[&str]) -> Option<String> {
-    let called = pieces.get(index + 1)?.token == Token::LParen;
-    let qualified = index > 0 && pieces[index - 1].token == Token::Period;
+    let called = pieces.get(index + 1)?.token == Token::Mark('(');
+    let qualified = index > 0 && pieces[index - 1].token == Token::Mark('.');
     let word = pieces[index].bare_word()?;
     (called && !qualified && forms.contains(&word.as_str())).then_some(word)
 }
@@ -112,14 +115,14 @@ fn refuse_forms(pieces: &[Piece], forms: &[&str]) -> Result<()> {
 }
 
 /// The arguments, when all of `pieces` is one call.
-fn split_call(pieces: &[Piece]) -> Option<Vec<&[Piece]>> {
+fn split_call<'a>(pieces: &'a [Piece<'a>]) -> Option<Vec<&'a [Piece<'a>]>> {
     let (last, inside) = pieces.get(2..)?.split_last()?;
     let (mut arguments, mut start, mut depth) = (Vec::new(), 0, 0_usize);
     for (index, piece) in inside.iter().enumerate() {
         match piece.token {
-            Token::LParen | Token::LBracket => depth += 1,
-            Token::RParen | Token::RBracket => depth = depth.checked_sub(1)?,
-            Token::Comma if depth == 0 => {
+            Token::Mark('(' | '[') => depth += 1,
+            Token::Mark(')' | ']') => depth = depth.checked_sub(1)?,
+            Token::Mark(',') if depth == 0 => {
                 arguments.push(&inside[start..index]);
                 start = index + 1;
             }
@@ -129,7 +132,7 @@ fn split_call(pieces: &[Piece]) -> Option<Vec<&[Piece]>> {
     if !inside.is_empty() {
         arguments.push(&inside[start..]);
     }
-    (last.token == Token::RParen && depth == 0).then_some(arguments)
+    (last.token == Token::Mark(')') && depth == 0).then_some(arguments)
 }
 
 impl Call {
@@ -141,10 +144,8 @@ impl Call {
         let (mut positional, mut named) = (Vec::new(), Vec::new());
         for argument in arguments {
             match argument {
-                [name, arrow, value @ ..]
-                    if matches!(arrow.token, Token::RArrow | Token::Assignment) =>
-                {
-                    let name = text[name.bytes.clone()].to_ascii_lowercase();
+                [name, arrow, value @ ..] if matches!(arrow.text, "=>" | ":=") => {
+                    let name = name.text.to_ascii_lowercase();
                     if named.iter().any(|(seen, _)| *seen == name) {
                         return Err(Error::invalid(format!("{name} is given twice")));
                     }

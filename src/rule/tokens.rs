@@ -1,75 +1,64 @@
-//! A rule's tokens with their places in its text.
-//!
-//! Only sqlparser's tokenizer is used: it does not recurse, so no rule can overflow the stack.
+//! A rule's tokens, and changes to its text that leave the rest as it was written.
 
 use std::ops::Range;
 
-use sqlparser::dialect::PostgreSqlDialect;
-use sqlparser::tokenizer::{Location, Token, Tokenizer};
+use super::scan::{Backslash, Piece, Token, scan};
+use super::unquote;
+use crate::error::{Error, Result};
 
-pub struct Piece {
-    pub token: Token,
-    pub bytes: Range<usize>,
-}
-
-impl Piece {
+impl Piece<'_> {
     /// An unquoted word, in lower case.
     pub fn bare_word(&self) -> Option<String> {
-        match &self.token {
-            Token::Word(word) if word.quote_style.is_none() => {
-                Some(word.value.to_ascii_lowercase())
-            }
-            _ => None,
-        }
-    }
-
-    /// The name that PostgreSQL would read here.
-    fn name(&self) -> Option<String> {
-        match &self.token {
-            Token::Word(word) => self.bare_word().or_else(|| Some(word.value.clone())),
-            _ => None,
-        }
+        (self.token == Token::Word).then(|| self.text.to_ascii_lowercase())
     }
 }
 
-/// The tokens without white space and comments; `None` when the tokenizer gives up.
-pub fn tokenize(text: &str) -> Option<Vec<Piece>> {
-    let tokens = Tokenizer::new(&PostgreSqlDialect {}, text).tokenize_with_location().ok()?;
-    let mut chars = text.chars();
-    let mut here = Location::new(1, 1);
-    let mut offset_of = |target: Location| {
-        while here < target {
-            match chars.next() {
-                Some('\n') => here = Location::new(here.line + 1, 1),
-                Some(_) => here.column += 1,
-                None => break,
-            }
-        }
-        text.len() - chars.as_str().len()
+/// The tokens of a text that was written under either `standard_conforming_strings`. Where the
+/// setting matters, the wrong one leaves a string open, or a backslash outside any.
+pub fn tokenize(text: &str) -> Result<Vec<Piece<'_>>> {
+    let is_sound = |pieces: &Vec<Piece>| pieces.iter().all(|each| each.token != Token::Mark('\\'));
+    let standard = scan(text, Backslash::Literal);
+    let pieces = match standard.as_ref().is_ok_and(is_sound) {
+        true => standard,
+        false => scan(text, Backslash::Escape).ok().filter(is_sound).map_or(standard, Ok),
     };
-    let pieces = tokens
-        .into_iter()
-        .filter(|spanned| !matches!(spanned.token, Token::Whitespace(_)))
-        .map(|spanned| Piece {
-            bytes: offset_of(spanned.span.start)..offset_of(spanned.span.end),
-            token: spanned.token,
-        });
-    Some(pieces.collect())
+    pieces.map_err(|open| Error::invalid(format!("unterminated {open}")))
+}
+
+/// `text` with each stretch of block comments made one empty comment and spaces, so that every
+/// token keeps its position. For each `/*` the server's scanner reads to the end of the operator
+/// characters after it, and cannot be cancelled meanwhile.
+pub fn with_blank_comments(text: &str, standard_strings: bool) -> String {
+    let backslash = if standard_strings { Backslash::Literal } else { Backslash::Escape };
+    let Ok(pieces) = scan(text, backslash) else {
+        return text.to_owned();
+    };
+    let (mut result, mut copied) = (String::new(), 0);
+    for token in pieces.into_iter().map(|piece| piece.bytes).chain(Some(text.len()..text.len())) {
+        let gap = &text[copied..token.start];
+        match gap.matches("/*").count() > 1 {
+            true => result.extend("/**/".chars().chain(gap.chars().skip(4).map(|_| ' '))),
+            false => result += gap,
+        }
+        copied = token.end;
+        result += &text[token];
+    }
+    result
 }
 
 /// The last part of the dotted name that starts at a parser's error position.
 pub fn word_at(text: &str, position: u32) -> Option<String> {
     let (start, _) = text.char_indices().nth(position.checked_sub(1)? as usize)?;
-    let pieces = tokenize(&text[start..])?;
+    let pieces = tokenize(&text[start..]).ok()?;
     let dots = pieces.iter().skip(1).step_by(2);
-    let parts = dots.take_while(|piece| piece.token == Token::Period).count();
-    pieces.get(2 * parts)?.name()
+    let parts = dots.take_while(|piece| piece.token == Token::Mark('.')).count();
+    unquote::name(pieces.get(2 * parts..)?)
 }
 
 /// Whether printed SQL has a `name.*`. For a rule that cannot be bound, and so has no tree to ask.
 pub fn spells_whole_row(sql: &str) -> bool {
-    let is_star = |pair: &[Piece]| pair[0].token == Token::Period && pair[1].token == Token::Mul;
-    tokenize(sql).is_none_or(|pieces| pieces.windows(2).any(is_star))
+    let is_star = |pair: &[Piece]| (pair[0].text, pair[1].text) == (".", "*");
+    tokenize(sql).map_or(true, |pieces| pieces.windows(2).any(is_star))
 }
 
 /// A name as it must be written in a rule.
@@ -107,13 +96,13 @@ pub enum Rename {
 }
 
 impl Rename {
-    fn replacement(&self, piece: &Piece) -> Option<String> {
-        match (self, &piece.token) {
-            (Self::Name { old, new }, _) => (piece.name()? == *old).then(|| quote_name(new)),
-            (Self::EnumLabel { old, new }, Token::SingleQuotedString(label)) => {
-                (label == old).then(|| format!("'{}'", new.replace('\'', "''")))
+    /// For the token that starts `pieces`.
+    fn replacement(&self, pieces: &[Piece]) -> Option<String> {
+        match self {
+            Self::Name { old, new } => (unquote::name(pieces)? == *old).then(|| quote_name(new)),
+            Self::EnumLabel { old, new } => {
+                (unquote::string(pieces)? == *old).then(|| format!("'{}'", new.replace('\'', "''")))
             }
-            (Self::EnumLabel { .. }, _) => None,
         }
     }
 }
@@ -124,11 +113,14 @@ const MIXED_MENTIONS: usize = 6;
 /// The ways `text` might read after a rename, likeliest first. Two tables can share a column's
 /// name, so only binding each of them tells which mentions meant the renamed thing.
 pub fn respellings(text: &str, rename: &Rename) -> Vec<String> {
-    let mentions: Vec<(Range<usize>, String)> = tokenize(text)
-        .unwrap_or_default()
-        .into_iter()
-        .filter_map(|piece| Some((piece.bytes.clone(), rename.replacement(&piece)?)))
-        .collect();
+    let pieces = tokenize(text).unwrap_or_default();
+    let (mut mentions, mut rest) = (Vec::<(Range<usize>, String)>::new(), &pieces[..]);
+    while !rest.is_empty() {
+        let token = unquote::whole(rest);
+        let bytes = token[0].bytes.start..token[token.len() - 1].bytes.end;
+        mentions.extend(rename.replacement(token).map(|new| (bytes, new)));
+        rest = &rest[token.len()..];
+    }
     let replace = |chosen: &dyn Fn(usize) -> bool| {
         let (mut result, mut copied) = (String::new(), 0);
         for (index, (bytes, new)) in mentions.iter().enumerate() {
@@ -158,6 +150,12 @@ mod tests {
         let pieces = tokenize(text).unwrap();
         let texts: Vec<&str> = pieces.iter().map(|piece| &text[piece.bytes.clone()]).collect();
         assert_eq!(texts, ["é", ">", "'ü'", "AND", "b"]);
+    }
+
+    #[test]
+    fn blank_comments_move_no_token_and_join_no_strings() {
+        let blank = with_blank_comments("'/*/*' /*é/**/*/\n'b' /* c */", true);
+        assert_eq!(blank, "'/*/*'/**/       'b' /* c */");
     }
 
     #[test]

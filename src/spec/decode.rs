@@ -12,7 +12,7 @@ use serde::de::{self, DeserializeOwned, DeserializeSeed, IntoDeserializer, Visit
 use serde::forward_to_deserialize_any;
 use serde_json::Value;
 
-use super::{Shape, admit, too_deep};
+use super::{Shape, admit, budget, too_deep};
 use crate::error::{self, Error, cut};
 
 const TAG: &str = "type";
@@ -31,6 +31,7 @@ fn parse(text: &str) -> error::Result<Value> {
     if admit(text)?.contains("{\"$serde_json::private::") {
         return Err(Error::invalid("no key may start with $serde_json"));
     }
+    budget::admit_json(text)?;
     serde_json::from_str(text).map_err(|error| match error.to_string() {
         why if why.starts_with("recursion limit") => too_deep(),
         why => Error::invalid(why),

@@ -6,6 +6,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
 
 use super::Shape;
+use super::budget::admit_checks;
 use super::croft::{self, Check, Columns};
 use super::decode::decode;
 use super::faucet::Quality;
@@ -30,6 +31,15 @@ struct Document {
     quality: Option<Quality>,
 }
 
+impl Document {
+    /// How many checks it asks for, beside those of its key.
+    fn count(&self) -> usize {
+        let listed = self.checks.iter().chain(&self.warnings).map(Vec::len);
+        let expected = self.expect.iter().map(Expect::count);
+        listed.chain(expected).chain(self.quality.iter().map(Quality::count)).sum()
+    }
+}
+
 /// What a JSON spec asks for.
 #[derive(Debug, Default)]
 pub struct Spec {
@@ -41,6 +51,7 @@ pub struct Spec {
 impl Spec {
     pub fn read(text: &str, shape: &Shape) -> Result<Self> {
         let document: Document = decode(text, shape)?;
+        shape.at("spec", admit_checks(document.count()))?;
         let (checks, warnings) = (document.checks, document.warnings);
         let mut spec = croft::read(
             document.key,

@@ -87,6 +87,10 @@ enum JsonType {
 }
 
 impl Quality {
+    pub fn count(&self) -> usize {
+        self.record.as_ref().map_or(0, Vec::len) + self.batch.as_ref().map_or(0, Vec::len)
+    }
+
     pub fn requests(&self, shape: &Shape) -> Result<Vec<Request>> {
         let record = self.record.iter().flatten().enumerate();
         let record = record.map(|(index, check)| ("record", index, check.rule(shape)));

@@ -1,5 +1,6 @@
 //! The `-- key:`, `-- check:` and `-- warn:` lines at the top of a SQL file.
 
+use super::budget::admit_checks;
 use super::comments::{Comment, comment_lines};
 use super::croft::key_checks;
 use super::{Shape, admit};
@@ -35,7 +36,7 @@ pub fn statement(sql: &str) -> Result<&str> {
 /// The header's checks, the key's first, or the first thing wrong with it.
 pub fn requests(sql: &str, shape: &Shape) -> Result<Vec<Request>> {
     let mut requests = Vec::new();
-    for line in lines(shape.at("header", statement(sql))?, shape) {
+    for line in lines(shape.at("header", statement(sql))?, shape)? {
         let place = format!("line {}: -- {}", line.number, line.text);
         requests.extend(shape.at(&place, line.requests)?);
     }
@@ -43,15 +44,17 @@ pub fn requests(sql: &str, shape: &Shape) -> Result<Vec<Request>> {
     Ok(requests)
 }
 
-pub fn lines<'a>(sql: &'a str, shape: &Shape) -> impl Iterator<Item = Line<'a>> {
+pub fn lines<'a>(sql: &'a str, shape: &Shape) -> Result<Vec<Line<'a>>> {
     let mut has_key = false;
-    comment_lines(sql).into_iter().filter_map(move |comment| {
+    let lines = comment_lines(sql).into_iter().filter_map(move |comment| {
         Some(Line {
             requests: read(&comment, &mut has_key, shape)?,
             number: comment.line,
             text: comment.text,
         })
-    })
+    });
+    let lines = lines.zip(1..).map(|(line, count)| admit_checks(count).map(|()| line));
+    shape.at("header", lines.collect())
 }
 
 /// `None` for a plain comment.

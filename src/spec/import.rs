@@ -2,12 +2,11 @@
 
 use serde_json::Value;
 
-use super::{Shape, dbt, odcs, yaml};
+use super::{Shape, budget, dbt, odcs, yaml};
 use crate::error::{Error, Result, SqlState, cut, shorten};
 use crate::rule::Request;
 
-/// Bounds on the result, which can be far larger than the document.
-const MAX_ITEMS: usize = 5000;
+/// A bound on the result, which can be far larger than the document.
 const MAX_BYTES: usize = 16 * 1024 * 1024;
 
 #[derive(Clone, Copy)]
@@ -94,7 +93,8 @@ pub struct Import {
 
 impl Import {
     pub fn read(text: &str, format: Format, target: Target) -> Result<Self> {
-        let document: Value = target.shape.at("document", yaml::parse(text))?;
+        let document: Value =
+            target.shape.at("document", yaml::parse(text, target.allow_cancel))?;
         let mut import = Self::default();
         match format {
             Format::Dbt => dbt::read(&document, target, &mut import)?,
@@ -114,7 +114,7 @@ impl Import {
         allow_cancel();
         match translation {
             Ok(request) => {
-                self.bytes += request.rule.len();
+                self.bytes += request.rule.len() + request.filter.as_ref().map_or(0, String::len);
                 self.requests.push(request);
             }
             Err(error) if error.code == SqlState::NOT_SUPPORTED => {
@@ -122,11 +122,10 @@ impl Import {
             }
             Err(error) => return shape.at(what, Err(error)),
         }
-        if self.requests.len() + self.skipped.len() > MAX_ITEMS || self.bytes > MAX_BYTES {
-            let error = Error::new(SqlState::LIMIT_EXCEEDED, "it asks for too many checks");
-            return shape.at("document", Err(error));
+        if self.bytes > MAX_BYTES {
+            return shape.at("document", Err(budget::too_many_checks()));
         }
-        Ok(())
+        shape.at("document", budget::admit_checks(self.requests.len() + self.skipped.len()))
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! [`Request`]: crate::rule::Request
 
+mod budget;
 mod comments;
 mod croft;
 mod dbt;
@@ -16,17 +17,16 @@ mod sql;
 mod syncdb;
 mod yaml;
 
+pub use budget::memory_for;
 pub use document::{Spec, schema};
 pub use import::{Import, Skipped, Target};
 pub use shape::{Kind, Shape};
 
 use crate::error::{Error, Result, SqlState};
 
-const MAX_SPEC_BYTES: usize = 4 * 1024 * 1024;
-
 /// The text without its byte order mark, unless it is too long.
 fn admit(text: &str) -> Result<&str> {
-    if text.len() > MAX_SPEC_BYTES {
+    if text.len() > budget::MAX_SPEC_BYTES {
         return Err(Error::new(SqlState::LIMIT_EXCEEDED, "it is over 4 MiB long"));
     }
     Ok(text.trim_start_matches('\u{feff}'))

@@ -45,6 +45,13 @@ enum Bound {
 }
 
 impl Expect {
+    pub fn count(&self) -> usize {
+        self.min_rows.iter().count()
+            + self.not_null.iter().flatten().count()
+            + self.unique.iter().flatten().count()
+            + self.range.iter().flatten().count()
+    }
+
     pub fn requests(&self, shape: &Shape) -> Result<Vec<Request>> {
         let mut rules: Vec<String> =
             self.min_rows.iter().map(|rows| format!("min_rows({rows})")).collect();

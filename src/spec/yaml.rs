@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use saphyr_parser::{Event, Parser, ScalarStyle};
 use serde_json::{Map, Value};
 
+use super::budget::{Units, admit_yaml};
 use super::{admit, too_deep};
 use crate::error::{Error, Result, SqlState, closest, cut};
 
@@ -43,12 +44,16 @@ struct Builder {
     open: Vec<Open>,
     anchors: BTreeMap<usize, Tree>,
     copied: usize,
+    units: Units,
     document: Value,
 }
 
-pub fn parse(text: &str) -> Result<Value> {
+pub fn parse(text: &str, allow_cancel: fn()) -> Result<Value> {
+    let text = admit(text)?;
+    admit_yaml(text, MAX_DEPTH)?;
     let mut builder = Builder::default();
-    for event in Parser::new_from_str(admit(text)?) {
+    for event in Parser::new_from_str(text) {
+        allow_cancel();
         let (event, span) = event.map_err(|error| match error.info() {
             why if why.starts_with("recursion limit") => too_deep(),
             why => on_line(error.marker().line(), unreadable(why, text)),
@@ -86,6 +91,7 @@ impl Builder {
                 Err(Error::invalid("it holds a NUL character"))
             }
             Event::Scalar(text, style, anchor, tag) => {
+                self.units.add_scalar()?;
                 let plain =
                     style == ScalarStyle::Plain && tag.is_none_or(|tag| tag.suffix == "null");
                 let value = match &*text {
@@ -115,6 +121,7 @@ impl Builder {
         if self.open.len() >= MAX_DEPTH {
             return Err(too_deep());
         }
+        self.units.add_collection()?;
         let tree = Tree::new(empty);
         self.open.push(Open { tree, anchor, key: None });
         Ok(())
@@ -276,6 +283,10 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    fn parse(text: &str) -> Result<Value> {
+        super::parse(text, || ())
+    }
 
     #[test]
     fn keeps_scalars_as_written_and_follows_anchors() {

@@ -309,3 +309,30 @@ fn the_first_duplicate_stays_when_the_state_spills() {
         assert_eq!(db.admin().count(&files), 0);
     }
 }
+
+#[test]
+fn null_rate_reads_json_that_jsonb_cannot_hold() {
+    let db = Db::new("CREATE DOMAIN document AS json; CREATE TABLE t (a json, b document)");
+    db.add("t", "null_rate(a, max => 0.4)");
+    db.add("t", "null_rate(b, max => 0.4)");
+    let write =
+        |values| format!("INSERT INTO t SELECT v::json, v::json FROM unnest(ARRAY[{values}]) v");
+    db.quiet(&write(r#"'"\u0000"', '{"\u0000": "\ud800"}', '1e999999', ' null ', NULL"#));
+    db.rejects(&write(r#"'"\u0000"', ' null '"#));
+}
+
+#[test]
+fn json_keys_may_hold_a_nul() {
+    let db = Db::new("CREATE TABLE t (a json); CREATE TABLE u (a json)");
+    db.add("t", "batch_unique(a)");
+    db.add("u", "distinct_count(a, min => 7, max => 7)");
+    let distinct = r#"VALUES ('"\u0000"'::json), ('"\\u0000"'), ('"\\\u0000"'), ('"\u0001"'),
+                      ('"\u0001\u0002"'), ('""'), ('{"\u0000": 1, "b": 2}')"#;
+    let again = r#"('{"b":2,"\u0000":1}')"#;
+    db.quiet(&format!("INSERT INTO t {distinct}; INSERT INTO u {distinct}, {again}"));
+    db.rejects(&format!("INSERT INTO t {distinct}, {again}")).code("23505");
+    db.run("CREATE TABLE v (a json)");
+    db.add_with("v", "batch_unique(a)", "on_failure => 'quarantine'");
+    db.notice(&format!("INSERT INTO v {distinct}, {again}"));
+    assert_eq!((db.count("v"), db.count("v_quarantine")), (7, 1));
+}

@@ -144,3 +144,15 @@ fn the_error_quotes_only_a_value_that_the_writer_may_read() {
         db.fails(write).code("22P02").omits("hunter2");
     }
 }
+
+#[test]
+fn failing_rows_names_a_rule_that_raises() {
+    let db = Db::new("CREATE TABLE t (a int); INSERT INTO t VALUES (0)");
+    for rule in ["1 / a > 0", "per_group(a, 1 / sum(a) > 0)"] {
+        let name = db.add_with("t", rule, "not_valid => true");
+        db.fails(&format!("SELECT croft.failing_rows(NULL::t, '{name}')"))
+            .code("22012")
+            .starts(&format!("CHECK_INVALID on t: {rule} could not run: division by zero"))
+            .by(&name);
+    }
+}

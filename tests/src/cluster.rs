@@ -43,6 +43,17 @@ impl Cluster {
         cluster
     }
 
+    /// A private cluster in which no process may have more than `bytes` of address space.
+    pub fn capped(bytes: u64) -> Self {
+        let cluster = Self::initdb(&bindir(), &[]);
+        cluster.configure("shared_buffers = 16MB\njit = off");
+        let mut start = cluster.as_server_user(Path::new("prlimit"));
+        start.arg(format!("--as={bytes}")).arg(cluster.bindir().join("pg_ctl"));
+        run(start.args(["start", "-l"]).arg(cluster.log_path())).ok();
+        cluster.create_roles();
+        cluster
+    }
+
     /// An empty cluster that has not been started, as `pg_upgrade` wants its target.
     pub fn initdb(bindir: &Path, arguments: &[&str]) -> Self {
         let cluster = Self::reserve(bindir);
@@ -129,7 +140,10 @@ impl Cluster {
 
     /// A program that refuses root, such as `pg_upgrade`, run in this cluster's directory.
     pub fn server_tool(&self, program: &str) -> Command {
-        let program = self.bindir().join(program);
+        self.as_server_user(&self.bindir().join(program))
+    }
+
+    fn as_server_user(&self, program: &Path) -> Command {
         let mut command = match server_user() {
             Some(user) => {
                 let mut command = Command::new("runuser");
