@@ -69,8 +69,9 @@ unsafe fn find_deep(node: *mut Node, level: usize, deep: &mut BTreeMap<c_int, De
     // SAFETY: the caller passes an analysed tree, each cast follows its tag, and the server's
     // walker checks the stack at each level.
     unsafe {
-        let as_in =
-            |node: *mut Node| cast::<sys::SubLink>(node, NodeTag::T_SubLink).filter(|link| is_in(link));
+        let as_in = |node: *mut Node| {
+            cast::<sys::SubLink>(node, NodeTag::T_SubLink).filter(|link| is_in(link))
+        };
         walk(node, |node, _| {
             if let Some(query) = cast::<sys::Query>(node, NodeTag::T_Query)
                 && level >= LEVELS_OF_EXISTS
