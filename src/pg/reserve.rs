@@ -140,11 +140,10 @@ unsafe fn report(level: u32) {
 
 /// The system's allocator. An allocator must not unwind, so one that fails draws on the reserve
 /// and has the statement cancelled.
-#[cfg_attr(test, expect(dead_code, reason = "unit tests have no server to report to"))]
 struct Allocator;
 
-#[cfg(not(test))]
-#[global_allocator]
+#[cfg_attr(not(test), global_allocator)]
+#[cfg_attr(test, expect(dead_code, reason = "unit tests have no server to report to"))]
 static ALLOCATOR: Allocator = Allocator;
 
 #[inline(always)]
