@@ -44,10 +44,10 @@ impl SqlState {
     /// Whether a value, and not the code that was given it, is at fault: the server's errors about
     /// data, and those that a function raises on purpose, with PL/pgSQL's codes or one of its own.
     pub fn blames_data(self) -> bool {
-        const OTHER_CLASSES: [&str; 31] = [
-            "0", "10", "24", "25", "26", "27", "28", "2B", "2D", "2F", "34", "38", "39", "3B",
-            "3D", "3F", "40", "42", "44", "53", "54001", "54011", "54023", "55", "57", "58", "72",
-            "F0", "HV", "P0000", "XX",
+        const OTHER_CLASSES: [&str; 33] = [
+            "0", "10", "21", "24", "25", "26", "27", "28", "2B", "2D", "2F", "34", "38", "39",
+            "3B", "3D", "3F", "40", "42", "44", "53", "54001", "54011", "54023", "55", "57", "58",
+            "72", "F0", "HV", "P0000", "P0003", "XX",
         ];
         !OTHER_CLASSES.iter().any(|class| self.in_class(class))
     }

@@ -26,6 +26,7 @@ fn a_broken_function_refuses_the_write() {
         for (damage, code) in [
             ("ALTER TABLE limits RENAME most TO top", "42703"),
             ("DROP TABLE limits", "42P01"),
+            ("INSERT INTO limits VALUES (8)", "21000"),
             (endless, "54001"),
         ] {
             db.run(&format!("BEGIN; {damage}"));
@@ -39,7 +40,7 @@ fn a_broken_function_refuses_the_write() {
 fn the_errors_class_decides() {
     let db = Db::new(SETUP);
     db.add_with("t", "raises(s)", "'quarantine'");
-    for code in ["0A000", "2F005", "38000", "39004", "3F000", "42501", "42601", "55000"] {
+    for code in ["0A000", "2F005", "38000", "39004", "3F000", "42501", "42601", "55000", "P0003"] {
         db.fails(&format!("INSERT INTO t VALUES (1, '{code}')")).code(code);
     }
     for code in ["22012", "22P02", "23514", "P0001", "P0002", "AB123"] {
