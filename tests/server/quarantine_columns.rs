@@ -57,6 +57,44 @@ fn a_value_that_the_replacing_column_would_change_holds_up_the_replay() {
 }
 
 #[test]
+fn a_default_that_was_dropped_again_does_not_pass_for_a_moved_value() {
+    let db = holding("b int", "7");
+    db.run(
+        "ALTER TABLE t ADD wide bigint NOT NULL DEFAULT 0; ALTER TABLE t ALTER wide DROP DEFAULT;
+         UPDATE t SET wide = b; ALTER TABLE t DROP b; ALTER TABLE t RENAME wide TO b",
+    );
+    db.fails(REPLAY).code("55000").says("croft_unmoved_b");
+    assert_eq!(db.value("SELECT croft_unmoved_b FROM t_quarantine"), "7");
+}
+
+#[test]
+fn long_names_that_differ_at_the_end_keep_their_own_values() {
+    let [one, two] = [1, 2].map(|number| format!("{}{number}", "x".repeat(60)));
+    let db = holding(&format!("{one} int, {two} int"), "1, 2");
+    db.run(&format!(
+        "ALTER TABLE t ADD c bigint, ADD d bigint; ALTER TABLE t DROP {one}, DROP {two};
+         ALTER TABLE t RENAME c TO {one}; ALTER TABLE t RENAME d TO {two}"
+    ));
+    assert_eq!(db.value(REPLAY), "1|0");
+    assert_eq!(db.value("TABLE t"), "1|1|2");
+}
+
+#[test]
+fn a_cast_with_no_way_back_may_not_cut_a_waiting_value() {
+    for (old, value, cutting, keeping) in [
+        ("json", "'[1,  2]'", "varchar(3)", "jsonb"),
+        ("point", "'(1,2)'", "varchar(3)", "text"),
+        ("jsonb", "'[1, 2]'", "varchar(3)", "varchar(6)"),
+        ("timestamp", "'2020-01-01 12:00'", "time", "timestamptz"),
+    ] {
+        let db = holding(&format!("b {old}"), value);
+        let change = |new: &str| format!("ALTER TABLE t ALTER b TYPE {new} USING b::{new}");
+        db.fails(&change(cutting)).says("rounded, cut or emptied");
+        db.run(&change(keeping));
+    }
+}
+
+#[test]
 fn kept_values_do_not_depend_on_the_dropped_columns_type() {
     for (kind, name, value) in [("TYPE", "mood", "sad"), ("DOMAIN", "present", "7")] {
         let db = holding(&format!("b {name}"), &lit(value));

@@ -19,8 +19,14 @@ pub fn must_not_be_lost(column: &str) -> bool {
     !column.starts_with("croft_") || column.starts_with(UNMOVED)
 }
 
+/// Long names may differ only in the part that is cut off, so a hash stands for it.
 fn kept_name(prefix: &str, column: &str) -> String {
-    names::fitted(&format!("{prefix}{column}"), None)
+    let whole = format!("{prefix}{column}");
+    if names::fitted(&whole, None) == whole {
+        return whole;
+    }
+    let hash = spi::catalog("SELECT to_hex(hashname($1::name))", &[&column]);
+    names::fitted(&whole, Some(hash[0].text(0)))
 }
 
 fn rename(name: &QualifiedName, old: &str, new: &str) {
@@ -104,11 +110,14 @@ pub fn carry_over(table: &Table, name: &QualifiedName, column: &str) {
     {
         return;
     }
-    // A value that differs is the owner's own, unless it can have come from a default.
-    let has_default = "SELECT FROM pg_attribute WHERE attrelid = $1::oid AND attname = $2
-                       AND attgenerated = '' AND (atthasdef OR attidentity <> '')";
+    // A value that differs is the owner's own, unless it can have come from a default. One that has
+    // been dropped since still shows in the quarantine's `atthasmissing`.
+    let had_default = "SELECT FROM pg_attribute t, pg_attribute q
+                       WHERE t.attrelid = $1::oid AND q.attrelid = $3::regclass
+                         AND t.attname = $2 AND q.attname = $2 AND t.attgenerated = ''
+                         AND (t.atthasdef OR t.attidentity <> '' OR q.atthasmissing)";
     let unmoved = count(table, name, &format!("{waits} AND {is_empty}")) > 0
-        || !spi::catalog(has_default, &[&table.id, &column]).is_empty();
+        || !spi::catalog(had_default, &[&table.id, &column, &sql_name(name)]).is_empty();
     let wanted = kept_name(if unmoved { UNMOVED } else { DROPPED }, column);
     if !has_column(name, &wanted) {
         rename(name, &kept.name, &wanted);

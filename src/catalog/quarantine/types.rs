@@ -71,18 +71,37 @@ fn convert(
     let filled = || -> u64 { columns.iter().map(|(column, _)| count(&has_value(column))).sum() };
     let changed_by_cast = |(column, computed): &(&str, bool)| {
         let (old, new) = (layout.named(column)?, table.layout.named(column)?);
-        let (value, equality) = (quote(&old.name), keys::operators(old.type_id).equality?);
-        let back = format!("{value}::{}::{}", type_of(new), type_of(old));
-        let same = names::operator_sql((&back, old.type_id), equality, (&value, old.type_id));
         // Text is parsed, not rounded, on its way to another type: '007' does not change as 7.
         let parsed = keys::is_string(old.type_id) && !keys::is_string(new.type_id);
-        (!computed && !parsed).then(|| attempt(|| count(&format!("NOT ({same})"))).ok())?
+        Some(!computed && !parsed && cast_changes_a_value(table, name, old, new))
     };
     attempt(|| {
-        let (changed, before) = (columns.iter().filter_map(changed_by_cast).sum::<u64>(), filled());
+        let changed = columns.iter().any(|column| changed_by_cast(column) == Some(true));
+        let before = filled();
         change();
-        if changed > 0 || filled() < before {
+        if changed || filled() < before {
             Error::new(SqlState::DATA_EXCEPTION, "some would be rounded, cut or emptied").raise();
         }
     })
+}
+
+/// Whether some waiting value cannot be had back from the new type.
+fn cast_changes_a_value(table: &Table, name: &QualifiedName, old: &Column, new: &Column) -> bool {
+    let any = |condition: String| attempt(|| count(table, name, &condition) > 0);
+    let value = quote(&old.name);
+    let cast = format!("{value}::{}", type_of(new));
+    // Without a direct cast, the change goes another way or fails by itself.
+    if any(format!("{cast} IS NULL")).is_err() {
+        return false;
+    }
+    let Some(equality) = keys::operators(old.type_id).equality else {
+        let is_cut = || any(format!("{cast}::text <> {value}::text")) == Ok(true);
+        return keys::is_string(new.type_id) && is_cut();
+    };
+    let differs = |there: &str| {
+        let back = format!("{there}::{}", type_of(old));
+        let same = names::operator_sql((&back, old.type_id), equality, (&value, old.type_id));
+        any(format!("NOT ({same})"))
+    };
+    differs(&cast).or_else(|_| differs(&format!("{cast}::text"))).unwrap_or(true)
 }
