@@ -4,14 +4,16 @@ use crate::capture::statement;
 use crate::engine::{commit, txn};
 use crate::manage::ddl;
 use crate::pg::export;
+use crate::pg::require_room;
 use crate::pg::transaction::{
     Hooks, {self},
 };
-use crate::settings;
+use crate::{rule, settings};
 
 export!(on_load => install);
 
 fn install() {
+    rule::scan_within(require_room);
     settings::install();
     transaction::install(TRANSACTION_HOOKS);
 }

@@ -17,6 +17,7 @@ pub use number::{Bounds, Rate, count};
 pub use options::{KEY_FORMS, OnFailure, Options, Request};
 pub use parse::{Call, parse, parse_condition};
 pub use properties::{Filter, Index, Locks, Properties, Quarantine, Role, Subject, Timing};
+pub use scan::scan_within;
 pub use tokens::{Rename, quote_name, respellings, spells_whole_row, with_blank_comments, word_at};
 
 /// The form of a rule that is a plain condition, and so has no form's name around it.

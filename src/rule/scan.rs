@@ -1,6 +1,17 @@
 //! Where PostgreSQL's scanner ends each token, in linear time and with no server.
 
 use std::ops::Range;
+use std::sync::OnceLock;
+
+/// A full list doubles, and its reader may keep as much again.
+const ROOM_PER_PIECE: usize = 4 * size_of::<Piece>();
+
+static REQUIRE_ROOM: OnceLock<fn(usize)> = OnceLock::new();
+
+/// Tokens can take forty times the memory of their text, so every scan asks `require_room` first.
+pub fn scan_within(require_room: fn(usize)) {
+    _ = REQUIRE_ROOM.set(require_room);
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Token {
@@ -48,6 +59,11 @@ pub fn scan(text: &str, backslash: Backslash) -> Result<Vec<Piece<'_>>, &'static
             }
             _ => token(&text[at..], backslash).map(|(token, length)| (Some(token), length))?,
         };
+        if pieces.len() == pieces.capacity()
+            && let Some(require_room) = REQUIRE_ROOM.get()
+        {
+            require_room(pieces.len() * ROOM_PER_PIECE);
+        }
         let bytes = at..at + length;
         pieces.extend(token.map(|token| Piece { token, text: &text[bytes.clone()], bytes }));
         at += length;

@@ -9,6 +9,9 @@ const TABLES: &str = "CREATE TABLE p (id int); INSERT INTO p VALUES (1), (NULL);
 #[test]
 fn nested_in_is_planned_in_little_memory_and_stays_null_safe() {
     let db = Cluster::capped(CAP).db(TABLES);
+    // An unoptimised library takes several times the stack.
+    db.admin().run(&format!("ALTER DATABASE {} SET max_stack_depth = '6MB'", db.name));
+    let owner = db.connect("owner");
     for level in [
         "id IN (SELECT id FROM p WHERE ",
         "id < 0 OR id IN (SELECT id FROM p WHERE ",
@@ -19,11 +22,11 @@ fn nested_in_is_planned_in_little_memory_and_stays_null_safe() {
         for depth in [3, 4, 24, 60] {
             println!("{level} at depth {depth}");
             let nest = format!("{}true{}", level.repeat(depth), ")".repeat(depth));
-            let name = db.add("t", &format!("a IN (SELECT id FROM p WHERE {nest})"));
+            let name = owner.add("t", &format!("a IN (SELECT id FROM p WHERE {nest})"));
             let other = db.connect("owner");
             other.quiet("INSERT INTO t VALUES (1), (NULL)");
             other.rejects("INSERT INTO t VALUES (2)").by(&name);
-            db.run(&format!("SELECT croft.drop_check('t', '{name}')"));
+            owner.run(&format!("SELECT croft.drop_check('t', '{name}')"));
         }
     }
 }
