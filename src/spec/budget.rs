@@ -65,7 +65,11 @@ pub fn admit_yaml(text: &str, max_depth: usize) -> Result<()> {
         };
         Some(*depth)
     });
-    Err(if depth.max() > Some(max_depth) { super::too_deep() } else { too_many_values() })
+    let opened_on = |line: &str| {
+        line.split_ascii_whitespace().take_while(|word| ["-", "?", ":"].contains(word)).count()
+    };
+    let deepest = depth.chain(text.lines().map(opened_on)).max();
+    Err(if deepest > Some(max_depth) { super::too_deep() } else { too_many_values() })
 }
 
 pub fn admit_json(text: &str) -> Result<()> {
