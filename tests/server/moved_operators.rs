@@ -61,9 +61,14 @@ fn through_moves_renames_and_type_changes() {
 #[test]
 fn into_a_schema_that_the_owner_cannot_use_yet() {
     let db = with_conditions(SETUP);
+    db.run("CREATE TABLE blocked (LIKE t)");
+    db.add("blocked", "n = 0 OR a IS DISTINCT FROM b");
     let admin = db.admin();
     admin.run("CREATE SCHEMA closed; ALTER EXTENSION citext SET SCHEMA closed");
-    db.fails("INSERT INTO t VALUES (1, 'x', 'X')");
+    let notices = db.run("INSERT INTO t VALUES (1, 'x', 'X')").notices;
+    // Each warning either fails the row or says that it could not run.
+    assert_eq!(notices.len(), CONDITIONS.len() + 1, "{notices:?}");
+    db.fails("INSERT INTO blocked VALUES (1, 'x', 'X')").code("55000");
     db.fails("ALTER TABLE t ALTER n TYPE bigint").code("55000");
     admin.run("GRANT USAGE ON SCHEMA closed TO owner");
     assert_all_ignore_case(&db, "the grant");

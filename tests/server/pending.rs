@@ -115,6 +115,27 @@ fn savepoints_lose_nothing_that_is_pending() {
 }
 
 #[test]
+fn check_now_in_a_loop_of_savepoints_judges_each_group_once() {
+    let db = Db::new("CREATE TABLE t (k int, n int); CREATE INDEX ON t (k)");
+    db.add("t", "per_group(k, sum(n) >= 0)");
+    let conn = db.connect("owner");
+    conn.run(
+        "BEGIN; SET LOCAL enable_seqscan = off;
+         DO $$BEGIN FOR i IN 1..100 LOOP
+             BEGIN INSERT INTO t VALUES (i, 1); PERFORM croft.check_now(); PERFORM 1 / (i % 2);
+             EXCEPTION WHEN division_by_zero THEN NULL; END;
+         END LOOP; END$$",
+    );
+    let read = conn.value(
+        "SELECT seq_tup_read + pg_stat_get_xact_tuples_returned('t_k_idx'::regclass)
+         FROM pg_stat_xact_user_tables WHERE relname = 't'",
+    );
+    assert!((100..500).contains(&read.parse::<u64>().unwrap()), "{read} rows were read");
+    conn.run("INSERT INTO t VALUES (1, -2)");
+    conn.rejects("COMMIT");
+}
+
+#[test]
 fn ddl_works_and_loses_nothing_that_is_pending() {
     for change in [
         "CREATE INDEX ON t (k); CREATE INDEX ON p (id)",

@@ -121,6 +121,22 @@ fn a_deferred_one_is_judged_at_commit() {
 }
 
 #[test]
+fn renumbering_is_judged_without_a_query() {
+    let db = Db::new("CREATE TABLE t (a int); INSERT INTO t SELECT generate_series(1, 500)");
+    db.add_with("t", "unique(a)", "deferred => true");
+    let admin = db.admin();
+    admin.run(
+        "LOAD 'auto_explain'; SET auto_explain.log_min_duration = 0;
+         SET auto_explain.log_nested_statements = on; SET auto_explain.log_level = notice",
+    );
+    let plans = admin.run("UPDATE t SET a = a + 1").notices;
+    let of_table: Vec<_> = plans.iter().filter(|plan| plan.message.contains(" on t")).collect();
+    assert_eq!(of_table.len(), 1);
+    of_table[0].mentions("Update on t");
+    db.rejects("UPDATE t SET a = least(a + 1, 501)").code("23505").says("(2 rows)");
+}
+
+#[test]
 fn a_warning_lets_the_duplicate_stand() {
     let db = three_rows("on_failure => 'warn'");
     db.notice("INSERT INTO t VALUES (4, 1)")
