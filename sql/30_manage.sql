@@ -18,6 +18,22 @@ CREATE FUNCTION croft.add_check(
 LANGUAGE c AS 'MODULE_PATHNAME', 'croft_add_check';
 COMMENT ON FUNCTION croft.add_check IS 'Adds a check to a table, or edits it, and returns its name.';
 
+CREATE FUNCTION croft.add_assertion(
+    name text,
+    condition text,
+    on_failure text DEFAULT 'abort',
+    deferred boolean DEFAULT true,
+    not_valid boolean DEFAULT false,
+    message text DEFAULT NULL,
+    tbl regclass DEFAULT NULL
+) RETURNS text
+LANGUAGE c AS 'MODULE_PATHNAME', 'croft_add_assertion';
+COMMENT ON FUNCTION croft.add_assertion IS 'Adds a condition over any tables that no commit may make false, and returns its name.';
+
+CREATE FUNCTION croft.drop_assertion(name text, if_exists boolean DEFAULT false, tbl regclass DEFAULT NULL) RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'croft_drop_assertion';
+COMMENT ON FUNCTION croft.drop_assertion IS 'Drops the assertion with this name, looking along the search_path.';
+
 CREATE FUNCTION croft.set_key(tbl regclass, columns text[], not_valid boolean DEFAULT false) RETURNS void
 LANGUAGE c AS 'MODULE_PATHNAME', 'croft_set_key';
 COMMENT ON FUNCTION croft.set_key IS 'Makes these columns the table''s key: unique, not null, and first in samples.';

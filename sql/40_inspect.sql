@@ -26,6 +26,11 @@ CREATE FUNCTION croft.failing_rows(tbl anyelement, name text) RETURNS SETOF anye
 LANGUAGE c AS 'MODULE_PATHNAME', 'croft_failing_rows';
 COMMENT ON FUNCTION croft.failing_rows IS 'All rows that fail a check. Name the table like NULL::orders.';
 
+CREATE FUNCTION croft.explain(tbl regclass, name text DEFAULT NULL)
+RETURNS TABLE (name text, written regclass, event text, reads text, waits_for text, advice text)
+LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME', 'croft_explain';
+COMMENT ON FUNCTION croft.explain IS 'Says what each kind of write reads and waits for under a table''s checks, and which index is missing.';
+
 CREATE FUNCTION croft.suggest(tbl regclass) RETURNS TABLE (rule text, evidence text)
 LANGUAGE c ROWS 20 AS 'MODULE_PATHNAME', 'croft_suggest';
 COMMENT ON FUNCTION croft.suggest IS 'Rules that the table''s data meets today, and that nothing enforces yet.';

@@ -4,9 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// From the top down. `docs/architecture.md` says what each is for.
-const LAYERS: [&str; 15] = [
+const LAYERS: [&str; 16] = [
     "api", "inspect", "manage", "capture", "engine", "forms", "check", "catalog", "failures",
-    "settings", "pg", "spec", "report", "rule", "error",
+    "settings", "pg", "affected", "spec", "report", "rule", "error",
 ];
 
 fn source(name: &str) -> PathBuf {
@@ -52,7 +52,7 @@ fn imports_point_down() {
             for import in imports(&code) {
                 assert!(!LAYERS[..height].contains(&import), "{file:?} imports {import}");
                 assert!(
-                    *layer != "pg" || ["pg", "error"].contains(&import),
+                    *layer != "pg" || ["pg", "affected", "error"].contains(&import),
                     "{file:?} imports {import}"
                 );
             }

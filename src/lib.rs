@@ -2,6 +2,7 @@
 //!
 //! `docs/architecture.md` has the code map and the invariants.
 
+mod affected;
 mod api;
 mod capture;
 mod catalog;

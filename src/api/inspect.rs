@@ -99,3 +99,20 @@ export!(
         Reply::Table(suggestions.map(|each| vec![Some(each.rule), Some(each.evidence)]).collect())
     }
 );
+
+export!(
+    #[function(croft_explain)]
+    fn explain(tbl: Oid, name: Option<String>) -> Reply {
+        let record = |line: inspect::Line| {
+            let texts = [
+                line.name,
+                line.written.to_u32().to_string(),
+                line.event,
+                line.reads,
+                line.waits_for,
+            ];
+            texts.into_iter().map(Some).chain([line.advice]).collect()
+        };
+        Reply::Table(inspect::explain(tbl, name.as_deref()).into_iter().map(record).collect())
+    }
+);

@@ -3,8 +3,8 @@
 use crate::error::{Error, Result, SqlState};
 use crate::manage::apply::{Applied, apply};
 use crate::manage::diff::Action;
-use crate::manage::lifecycle;
 use crate::manage::status::status;
+use crate::manage::{assertions, lifecycle};
 use crate::pg::arguments::Numeric;
 use crate::pg::call::{Reply, Required};
 use crate::pg::error::OrRaise;
@@ -49,6 +49,48 @@ export!(
         let applied = apply(tbl, &[request], false, as_load).remove(0);
         announce(tbl, &applied);
         Reply::Value(applied.name)
+    }
+);
+
+export!(
+    #[function(croft_add_assertion)]
+    fn add_assertion(
+        name: String,
+        condition: String,
+        on_failure: String,
+        deferred: Option<bool>,
+        not_valid: bool,
+        message: Option<String>,
+        tbl: Option<Oid>,
+    ) -> Reply {
+        let refuse = |error: Error| error.about(&name, &condition);
+        let options = Options {
+            on_failure: on_failure.parse().map_err(refuse).or_raise(),
+            deferred,
+            message,
+            ..Options::default()
+        };
+        let rule = assertions::rule(&condition).map_err(refuse).or_raise();
+        let table =
+            tbl.unwrap_or_else(|| assertions::default_table(&condition).map_err(refuse).or_raise());
+        let request = Request {
+            name: Some(name.clone()),
+            not_valid,
+            options,
+            is_form: true,
+            ..Request::new(rule)
+        };
+        let applied = assertions::add(table, request);
+        announce(table, &applied);
+        Reply::Value(applied.name)
+    }
+);
+
+export!(
+    #[function(croft_drop_assertion)]
+    fn drop_assertion(name: String, if_exists: bool, tbl: Option<Oid>) -> Reply {
+        assertions::drop(&name, if_exists, tbl);
+        Reply::Void
     }
 );
 

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::statement::{Part, Statement};
+use super::statement::{self, Part, Statement};
 use crate::check::delta::Delta;
 use crate::engine::conclusion::Conclusion;
 use crate::engine::pipeline::Task;
@@ -43,8 +43,10 @@ pub fn finish(statement: Statement, unsettled: Unsettled) {
     if parts.len() > 1 {
         arrange(&mut parts);
     }
+    let is_alone = unsettled == Unsettled::Command && statement::is_outermost();
     let task = |parts: &[Part]| {
-        let (plan, delta) = (Rc::clone(&parts[0].target.plan), delta(parts));
+        let (plan, mut delta) = (Rc::clone(&parts[0].target.plan), delta(parts));
+        delta.summary.is_alone = is_alone;
         // An upsert screens rows that it then does not insert, so the counts alone would not do.
         let screened =
             !delta.summary.updates && vouched.contains(&(plan.table.id, count(&delta.new)));

@@ -274,6 +274,11 @@ fn ended(id: StatementId) {
     }
 }
 
+/// For a statement that has just ended.
+pub(super) fn is_outermost() -> bool {
+    with_running(|running| running.is_empty()) && crate::pg::trigger::depth() <= 1
+}
+
 /// A last line of defence, at commit.
 pub fn refuse_unjudged() {
     let holds_rows =

@@ -29,6 +29,10 @@ pub struct Bound {
 }
 
 impl Bound {
+    pub fn is_form(&self) -> bool {
+        self.rule.form != crate::rule::EXPRESSION
+    }
+
     pub fn same_rule_as(&self, other: &Self) -> bool {
         self.rule == other.rule
             && self.filter == other.filter
@@ -148,6 +152,7 @@ impl Definition {
             options: self.options.clone(),
             not_valid: !self.validated,
             key: self.key,
+            is_form: self.bound.is_form(),
         }
     }
 

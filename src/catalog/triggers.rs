@@ -227,7 +227,7 @@ impl Needs {
         for (form, options) in checks {
             needs.writes = true;
             needs.deletes |= form.judges_deletes;
-            needs.old_versions |= form.reads_old_rows;
+            needs.old_versions |= form.reads_old_rows || options.guard;
             needs.moved_rows |= options.on_failure == OnFailure::QuarantineBatch;
             needs.screen |= options.on_failure == OnFailure::Quarantine;
         }

@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 
 use super::form::Form;
 use super::json;
+use super::search::Search;
 use super::trees::Trees;
+use crate::affected::Reference;
 use crate::catalog::definition::Definition;
 use crate::catalog::store;
 use crate::catalog::table::Table;
 use crate::pg::binder::{Binder, Expect};
 use crate::pg::expr::{Contents, Expr};
-use crate::pg::links::Link;
 use crate::pg::relation::{Kind, Lock, Relation};
 use crate::pg::session::with_fixed_syntax;
 use crate::pg::{
@@ -37,10 +38,8 @@ pub struct Compiled {
     pub contents: Contents,
     /// For a row rule with a subquery: true for the rows that fail.
     pub violation: Option<String>,
-    /// For a guarded check.
-    pub links: Vec<Link>,
-    /// For a plain reference.
-    pub parent: Option<Link>,
+    /// For a form that has [`Form::violations`].
+    pub search: Option<Search>,
     /// The columns of the keys and the filter.
     pub key_columns: Vec<i16>,
     pub role: Option<Oid>,
@@ -81,30 +80,37 @@ impl Compiled {
         let key_columns = keyed.collect::<BTreeSet<i16>>().into_iter().collect();
         let mut compiled = Self {
             key_columns,
-            parent: None,
             row_condition: form.row_condition(&terms),
             terms,
             key_count,
             filter,
             violation: None,
-            links: Vec::new(),
+            search: None,
             role: store::role_of(table.id, definition),
             runs_user_code: runs_user_code(&contents),
             is_pure: is_pure(&contents),
             contents,
         };
         if compiled.contents.has_subquery {
-            let bind = |sql: &String| Binder::new(table.id).bind(sql, Expect::Condition);
-            let condition = with_fixed_syntax(path, || compiled.row_condition.as_ref().map(bind));
-            with_fixed_syntax(path, || {
-                compiled.violation = condition.as_ref().map(|condition| condition.negated().sql());
-                compiled.parent = condition.as_ref().and_then(Expr::sufficient_link);
-                if definition.options.guard {
-                    compiled.links = compiled.find_links(&trees, condition.as_ref());
-                }
-            });
+            let negate =
+                |sql: &String| Binder::new(table.id).bind(sql, Expect::Condition).negated().sql();
+            compiled.violation =
+                with_fixed_syntax(path, || compiled.row_condition.as_ref().map(negate));
+        }
+        if let Some(violations) = form.violations(table, &definition.bound.rule, &compiled) {
+            compiled.search = Some(with_fixed_syntax(path, || Search::new(violations)));
         }
         compiled
+    }
+
+    /// Only for a form that has [`Form::violations`].
+    pub fn search(&self) -> &Search {
+        self.search.as_ref().expect("the form has a query for its violations")
+    }
+
+    /// For a row rule that one row of another table is enough to prove.
+    pub fn reference(&self) -> Option<&Reference> {
+        self.search.as_ref().filter(|_| self.is_row_rule())?.parts[0].plan.reference.as_ref()
     }
 
     pub fn keys(&self) -> &[Term] {
@@ -125,28 +131,6 @@ impl Compiled {
         columns.sort_unstable();
         columns.dedup();
         columns
-    }
-
-    fn find_links(&self, trees: &Trees, row_condition: Option<&Expr>) -> Vec<Link> {
-        let aggregate = trees.rule.terms.last();
-        let mut links = row_condition.or(aggregate).map(Expr::links).unwrap_or_default();
-        links.extend(trees.filter.iter().flat_map(Expr::links).map(Link::in_filter));
-        if !self.is_row_rule() {
-            // A lock on a tie's value protects a group only if all of its rows have that value.
-            let grouped: Vec<i16> = self.keys().iter().filter_map(|key| key.column).collect();
-            for link in &mut links {
-                let whole_group = !link.in_aggregate;
-                link.ties.retain(|tie| {
-                    whole_group && tie.judged.columns.iter().all(|column| grouped.contains(column))
-                });
-            }
-        }
-        links
-    }
-
-    pub fn has_computed_join_keys(&self) -> bool {
-        let mut ties = self.links.iter().flat_map(|link| &link.ties);
-        ties.any(|tie| !tie.read.is_column || !tie.judged.is_column)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use super::search::Site;
 use crate::pg::layout::Layout;
 use crate::pg::row::Row;
 use crate::pg::store::{Cursor, Rows};
@@ -35,6 +36,8 @@ pub struct Summary {
     pub updates: bool,
     /// No statement wrote the rows: they came with a partition.
     pub attaches: bool,
+    /// No other statement is under way, whose rows have yet to be judged.
+    pub is_alone: bool,
     pub has_new_rows: bool,
     pub updated_rows: bool,
     /// Also true where a row that a MERGE moved between partitions may have arrived as a delete and
@@ -113,16 +116,26 @@ impl Delta {
 pub enum Change {
     /// The affected rows are not known.
     Everything,
+    /// The same, for the part of the check's search with this index.
+    Part(usize),
     /// See [`super::form::Concern::Growth`].
     Growth,
     /// Versions of the table's own rows.
     Own(Rows),
-    /// Versions of rows of the table that the link with this index reads.
-    Read(usize, Rows),
+    /// Versions of rows that can break the rule where it mentions their table.
+    At(Site, Rows),
 }
 
 impl Change {
+    pub fn own(changes: &[Self]) -> impl Iterator<Item = &Rows> {
+        changes
+            .iter()
+            .filter_map(|change| if let Self::Own(rows) = change { Some(rows) } else { None })
+    }
+
     pub fn any_whole(changes: &[Self]) -> bool {
-        changes.iter().any(|change| matches!(change, Self::Everything | Self::Growth))
+        changes
+            .iter()
+            .any(|change| matches!(change, Self::Everything | Self::Part(_) | Self::Growth))
     }
 }

@@ -5,10 +5,14 @@ use std::cell::Cell;
 use super::Check;
 use super::compiled::{Compiled, Term};
 use super::delta::{Change, Summary};
+use super::locker::Locker;
+use super::search::PartReach;
 use super::sql::Source;
+use crate::catalog::table::Table;
 use crate::error::Result;
 use crate::pg::query::Snapshot;
 use crate::pg::rival::Rival;
+use crate::pg::search::Violations;
 use crate::pg::store::Rows;
 use crate::report::Verdict;
 use crate::rule::{Call, Constant, Options, Properties, Role, Rule};
@@ -28,8 +32,27 @@ pub trait Form: Sync {
     /// For a form whose subject is each row: SQL that is false for a failing one.
     fn row_condition(&self, terms: &[Term]) -> Option<String>;
 
+    /// A query for what breaks the rule, from which the planner learns which writes can do that. A
+    /// form that can be guarded must have one. `compiled` lacks only the result.
+    fn violations(
+        &self,
+        table: &Table,
+        rule: &Rule<String>,
+        compiled: &Compiled,
+    ) -> Option<Violations>;
+
     /// What a write to the check's own table gives it to look at.
     fn concern(&self, write: &Summary, check: &Facts) -> Concern;
+
+    /// Takes the locks that make two writers meet if they could break the rule together. It is asked
+    /// again if one of them was busy.
+    fn lock(
+        &self,
+        check: &Check,
+        compiled: &Compiled,
+        changes: &[Change],
+        locker: &mut Locker,
+    ) -> Reach;
 
     /// The locks are held by now. An error that the rule raises may be left to the caller.
     fn evaluate(&self, check: &Check, compiled: &Compiled, input: Input) -> Verdict;
@@ -42,6 +65,17 @@ pub trait Form: Sync {
     fn rehearsal_sql(&self, check: &Check, compiled: &Compiled) -> String;
 }
 
+/// What a form has found out while it took its locks.
+pub enum Reach {
+    /// The changes cannot have broken the rule.
+    Nothing,
+    /// No more than the changes say.
+    AsChanged,
+    Everything,
+    /// For each part of the search that is concerned, its index and what of it is.
+    Parts(Vec<(usize, PartReach)>),
+}
+
 /// What a form is asked to judge.
 #[derive(Clone, Copy)]
 pub enum Input<'a> {
@@ -51,6 +85,7 @@ pub enum Input<'a> {
     /// What [`Form::concern`] asked for, from one statement or, at commit, from many.
     Changes {
         changes: &'a [Change],
+        reach: &'a Reach,
         /// The counts of a check that passes will be shown, so no shortcut may blur them.
         previewing: bool,
         /// A form that must await another transaction puts it here, and is then asked again.
@@ -71,6 +106,7 @@ impl<'a> Input<'a> {
     /// The changes, if they say which rows to look at.
     pub fn known_changes(self) -> Option<&'a [Change]> {
         match self {
+            Self::Changes { reach: Reach::Everything, .. } => None,
             Self::Changes { changes, .. } => Some(changes).filter(|all| !Change::any_whole(all)),
             Self::Table(_) | Self::Batch(_) => None,
         }
@@ -95,7 +131,10 @@ pub enum Concern {
     NewRows,
     /// The same, less the updates that left the keys and the filter's columns alone.
     NewKeys,
-    OldAndNewRows,
+    /// The old and new versions that can break the rule, as the plan of its violations has it.
+    HarmfulRows,
+    /// The same, to be followed along the plan.
+    AsPlanned,
     /// The whole table, but with no lock. Only for a write that cannot help another writer to break
     /// the rule, as an insert under `min_rows` cannot.
     Growth,

@@ -2,9 +2,7 @@
 
 use super::Check;
 use super::compiled::Compiled;
-use crate::catalog::table::Table;
 use crate::pg::keys::{Codec, Hasher};
-use crate::pg::links::Link;
 use crate::pg::program::Program;
 use crate::pg::row::Row;
 
@@ -41,24 +39,4 @@ pub fn with<T>(check: &Check, compiled: &Compiled, work: impl FnOnce(&mut Keys) 
 /// For the results of [`Keys::program`].
 pub fn passes_filter(compiled: &Compiled, keys: Row) -> bool {
     compiled.filter.is_none() || keys.boolean(compiled.keys().len()) == Some(true)
-}
-
-/// Hashes one side of a link's ties.
-pub struct JoinKeyHasher {
-    pub program: Program,
-    pub hasher: Hasher,
-}
-
-impl JoinKeyHasher {
-    pub fn new(check: &Check, link: &Link, read: bool) -> Self {
-        let sides = || {
-            link.ties.iter().map(|tie| (if read { &tie.read } else { &tie.judged }, tie.collation))
-        };
-        let table = Table::plain(if read { link.relation } else { check.table.id });
-        let expressions: Vec<String> = sides().map(|(side, _)| side.sql.clone()).collect();
-        Self {
-            program: check.compile(&table, &expressions),
-            hasher: Hasher::new(sides().map(|(side, collation)| (side.hash, collation))),
-        }
-    }
 }

@@ -5,21 +5,23 @@ pub mod delta;
 pub mod form;
 mod json;
 pub mod keys;
+mod lock_set;
+pub mod locker;
 pub mod queries;
 pub mod reference;
 pub mod resources;
 pub mod reusable;
 pub mod sample;
+pub mod search;
 pub mod sql;
 pub mod trees;
 
-use std::cell::{OnceCell, RefCell};
-use std::collections::BTreeMap;
+use std::cell::OnceCell;
 use std::rc::Rc;
 
 use compiled::Compiled;
 use form::Form;
-use keys::{JoinKeyHasher, Keys};
+use keys::Keys;
 use queries::Plans;
 use resources::Resources;
 use reusable::Reusable;
@@ -52,7 +54,8 @@ pub struct Check {
     indexed_tables: Watch,
     plans: Plans,
     pub keys: Reusable<Keys>,
-    pub hashers: RefCell<BTreeMap<(usize, bool), JoinKeyHasher>>,
+    /// For a form whose subject is the table.
+    pub holds_when_empty: OnceCell<bool>,
 }
 
 impl Check {
@@ -95,7 +98,7 @@ impl Check {
             indexed_tables: Watch::new(),
             plans: Plans::default(),
             keys: Reusable::default(),
-            hashers: RefCell::default(),
+            holds_when_empty: OnceCell::new(),
         })
     }
 
@@ -169,10 +172,10 @@ impl Check {
         self.indexed_tables.is_stale()
     }
 
-    /// The tables on which a write has the whole checked table judged.
-    pub fn untied_tables(&self) -> Vec<Oid> {
-        let links = self.compiled.iter().flat_map(|compiled| &compiled.links);
-        links.filter(|link| link.ties.is_empty()).map(|link| link.relation).collect()
+    /// The tables whose writes it must hear of, besides its own.
+    pub fn watched(&self) -> &[Oid] {
+        let guarded = self.compiled.as_ref().ok().filter(|_| self.options().guard);
+        guarded.map_or(&[], |compiled| &compiled.contents.relations)
     }
 
     /// Runs `work` as the owner, and out of reach of the writer's `search_path`.

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::ffi::CStr;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -23,6 +24,8 @@ use crate::report::Sample;
 /// ANALYZE and the next.
 const RUNS_PER_PLAN: u32 = 512;
 const SLOW_RUN: Duration = Duration::from_millis(2);
+
+const FEW_ROWS: u64 = 16;
 
 /// The key under which a query's plan is kept. Each query declares a `static` of its own, and keys
 /// are told apart by their address, so two queries can never be taken for one another.
@@ -72,7 +75,8 @@ impl Check {
         let views_matter = contents.has_subquery && !contents.functions.iter().any(is_volatile);
         attempt(|| {
             if views_matter
-                && check.as_owner(|| check.analyse(&query, Inputs::default()).is_volatile())
+                && check
+                    .as_owner(|| check.analyse(|| query.clone(), Inputs::default()).is_volatile())
             {
                 Error::invalid("it reads a view that calls a volatile function").raise();
             }
@@ -81,13 +85,17 @@ impl Check {
         })
     }
 
-    fn analyse(&self, sql: &str, inputs: Inputs) -> Analysed {
+    pub fn analyse(&self, sql: impl FnOnce() -> String, inputs: Inputs) -> Analysed {
+        let sql = with_fixed_syntax(&[], sql);
+        self.resolving(|relations| Analysed::new(&sql, inputs, relations))
+    }
+
+    /// Runs `work` under the settings for reading the check's SQL, with the relations that it names.
+    pub fn resolving<T>(&self, work: impl FnOnce(&[Oid]) -> T) -> T {
         let read = self.compiled().into_iter().flat_map(|compiled| &compiled.contents.relations);
         let relations: Vec<Oid> = read.copied().chain([self.table.id]).collect();
         let path = &self.definition.bound.operator_path;
-        self.under_own_settings(|| {
-            with_fixed_syntax(path, || Analysed::new(sql, inputs, &relations))
-        })
+        self.under_own_settings(|| with_fixed_syntax(path, || work(&relations)))
     }
 
     /// Runs one of the check's queries as the owner, showing `handle` each row until it answers
@@ -112,10 +120,6 @@ impl Check {
         snapshot: Snapshot,
         handle: &mut dyn FnMut(Row) -> bool,
     ) -> Option<u64> {
-        let magnitude = |all: u64, rows: &&Rows| {
-            all.wrapping_mul(32) + u64::from(rows.len().max(1).ilog2() / 2)
-        };
-        let key = (purpose, inputs.rows.iter().fold(0, magnitude));
         // One key is best found by a plain index scan, however small the table is for now.
         let by_index = [(c"enable_seqscan", "off"), (c"enable_bitmapscan", "off")];
         // A survey sends few rows from its workers, which the planner cannot know.
@@ -125,10 +129,42 @@ impl Check {
             _ if inputs.parameters.is_some() => &by_index,
             _ => &[],
         };
+        self.run(purpose, planning, |inputs| self.analyse(sql, inputs), inputs, snapshot, handle)
+    }
+
+    /// Like [`Self::query`], for one that finds the rows which join to its inputs.
+    pub fn look_up(
+        &self,
+        purpose: Purpose,
+        analyse: impl FnOnce(Inputs) -> Analysed,
+        inputs: &[&Rows],
+        snapshot: Snapshot,
+        handle: &mut dyn FnMut(Row) -> bool,
+    ) {
+        // A few rows are best found by index, however small the table is for now. Forbidding a
+        // sequential scan would blind the planner wherever one cannot be avoided.
+        let are_few = !inputs.is_empty() && inputs.iter().all(|rows| rows.len() < FEW_ROWS);
+        let planning: &[_] = if are_few { &[(c"seq_page_cost", "100")] } else { &[] };
+        self.run(purpose, planning, analyse, inputs.into(), snapshot, handle);
+    }
+
+    fn run(
+        &self,
+        purpose: Purpose,
+        planning: &[(&CStr, &str)],
+        analyse: impl FnOnce(Inputs) -> Analysed,
+        inputs: Inputs,
+        snapshot: Snapshot,
+        handle: &mut dyn FnMut(Row) -> bool,
+    ) -> Option<u64> {
+        let magnitude = |all: u64, rows: &&Rows| {
+            all.wrapping_mul(32) + u64::from(rows.len().max(1).ilog2() / 2)
+        };
+        let key = (purpose, inputs.rows.iter().fold(0, magnitude));
         let kept = self.plans.borrow_mut().remove(&key);
         self.as_owner(|| {
             let (query, runs) = kept.filter(|(query, _)| query.revalidate()).unwrap_or_else(|| {
-                let analysed = self.analyse(&with_fixed_syntax(&[], sql), inputs);
+                let analysed = analyse(inputs);
                 (
                     self.under_own_settings(|| {
                         with_settings(planning, || analysed.plan(purpose == Purpose::Survey))

@@ -4,10 +4,12 @@
 
 use super::Check;
 use super::compiled::Compiled;
-use crate::pg::binder::{Binder, Expect};
+use crate::affected::Reference;
+use crate::catalog::table::column_sql;
+use crate::pg::binder::{Binder, Expect, ROW};
 use crate::pg::expr::Expr;
 use crate::pg::index::KeyIndex;
-use crate::pg::links::Link;
+use crate::pg::layout::Layout;
 use crate::pg::probe::Probe;
 use crate::pg::query::Snapshot;
 use crate::pg::relation::{Kind, Lock, Relation};
@@ -19,18 +21,19 @@ const MOST_ROWS: u64 = 64;
 
 /// The index in which a match proves the rule, with the row's columns as its keys. The owner must
 /// be the current user, and be allowed to read what the query would have.
-pub fn parent_index(link: &Link) -> Option<KeyIndex> {
-    let parent = Relation::open(link.relation, Lock::Read);
-    let is_plain = link.ties.iter().all(|tie| tie.read.is_column && tie.judged.is_column);
+pub fn parent_index(reference: &Reference) -> Option<KeyIndex> {
+    let parent = Relation::open(reference.relation.into(), Lock::Read);
     let may_read =
         session::may_select_all(parent.id()) && !session::row_security_applies(parent.id());
-    if !is_plain || !may_read || parent.kind() != Kind::Table {
+    if !may_read || parent.kind() != Kind::Table {
         return None;
     }
-    let binder = Binder::new(parent.id());
-    let keys: Vec<Expr> =
-        link.ties.iter().map(|tie| binder.bind(&tie.read.sql, Expect::Value)).collect();
-    KeyIndex::find(&parent, &keys, None)?.tied_by(&link.ties)
+    let (binder, layout) = (Binder::new(parent.id()), Layout::of(&parent));
+    let key = |([number, _], ..): &([i16; 2], _, _)| {
+        Some(binder.bind(&column_sql(ROW, layout.column(*number)?), Expect::Value))
+    };
+    let keys: Vec<Expr> = reference.keys.iter().map(key).collect::<Option<_>>()?;
+    KeyIndex::find(&parent, &keys, None)?.tied_by(reference)
 }
 
 pub fn all_have_parents(

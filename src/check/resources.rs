@@ -53,16 +53,16 @@ impl Check {
             let table = quarantine::usable(&self.table, self.definition.quarantine.as_ref())?;
             resources.quarantine = Some((table.name(), table.sql()));
         }
-        if let Some(link) = &compiled.parent {
-            self.indexed_tables.relation(link.relation);
+        if let Some(parent) = compiled.reference() {
+            self.indexed_tables.relation(parent.relation.into());
             let path = &self.definition.bound.operator_path;
             resources.parent =
-                self.as_owner(|| with_fixed_syntax(path, || reference::parent_index(link)));
+                self.as_owner(|| with_fixed_syntax(path, || reference::parent_index(parent)));
         }
-        for link in &compiled.links {
-            let watched = Relation::open(link.relation, Lock::Read);
+        for read in self.watched() {
+            let watched = Relation::open(*read, Lock::Read);
             let triggers = Installed::triggers_only(&watched);
-            let listed = store::watchers_of(link.relation).contains(&self.table.id);
+            let listed = store::watchers_of(*read).contains(&self.table.id);
             if !listed
                 || Event::ALL
                     .iter()

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::Check;
 use super::compiled::{Compiled, Term};
+use super::search::Part;
 use crate::error::{SqlState, cut};
 use crate::pg::error::attempt;
 use crate::pg::row::Row;
@@ -18,7 +19,7 @@ use crate::{rule, settings};
 struct Field {
     index: usize,
     name: String,
-    sources: Vec<i16>,
+    sources: Vec<(u32, i16)>,
     essential: bool,
 }
 
@@ -46,6 +47,26 @@ impl Sampler {
         Self { groups: true, ..Self::of_rows() }
     }
 
+    /// For the rows that a part of an assertion gives.
+    pub fn of_offenders(part: &Part) -> Self {
+        // A computed value could tell of anything that the part reads.
+        let stores = part.stores.iter().filter_map(|store| store.table.as_ref());
+        let everything: Vec<(u32, i16)> = stores
+            .flat_map(|table| table.readable.iter().map(|number| (table.id.to_u32(), *number)))
+            .collect();
+        let field = |field: &pg::search::Field| Field {
+            index: field.index,
+            name: cut(&field.name, VALUE_CHARS, "..."),
+            sources: field.origin.map_or_else(
+                || everything.clone(),
+                |(table, number)| vec![(table.to_u32(), number)],
+            ),
+            essential: field.is_essential,
+        };
+        let (fields, any) = (part.fields.iter().map(field).collect::<Vec<_>>(), Self::of_rows());
+        Self { limit: if fields.is_empty() { 0 } else { any.limit }, fields, ..any }
+    }
+
     pub fn has_room(&self) -> bool {
         self.sample.rows.len() < self.limit
     }
@@ -66,6 +87,7 @@ impl Sampler {
             column: field.name.clone(),
             value: value(row, field.index),
             essential: field.essential,
+            shown: None,
             sources: field.sources.clone(),
             visible: false,
         };
@@ -95,7 +117,7 @@ fn row_fields(check: &Check, compiled: &Compiled) -> Vec<Field> {
             fields.push(Field {
                 index: column.index(),
                 name: column.name.clone(),
-                sources: vec![column.number],
+                sources: vec![(table.id.to_u32(), column.number)],
                 essential: essential.contains(&column.number),
             });
         }
@@ -113,14 +135,14 @@ fn group_fields(check: &Check, compiled: &Compiled) -> Vec<Field> {
         Field {
             index,
             name: cut(name, VALUE_CHARS, "..."),
-            sources: key.columns.clone(),
+            sources: key.columns.iter().map(|number| (check.table.id.to_u32(), *number)).collect(),
             essential: true,
         }
     };
     compiled.keys().iter().enumerate().map(field).collect()
 }
 
-fn value(row: Row, index: usize) -> Value {
+pub fn value(row: Row, index: usize) -> Value {
     let shortened = |text: &str| Value::String(cut(text, VALUE_CHARS, pg::ellipsis()));
     let Some(json) = row.json(index) else {
         return Value::Null;
@@ -151,19 +173,23 @@ fn has_vast_number(value: &Value) -> bool {
 /// Marks the cells that the current user could have read for itself. `written` are the relations
 /// that its statement named.
 pub fn reveal(verdict: &mut Verdict, written: &[Oid]) {
-    let table = Oid::from_u32(verdict.label.table_id);
     conceal_values(verdict, written);
     if verdict.sample.rows.is_empty()
-        || written.iter().chain([&table]).any(|each| session::row_security_applies(*each))
+        || written.iter().any(|each| session::row_security_applies(*each))
     {
         return;
     }
     let mut allowed = BTreeMap::new();
+    let mut may_select = |&(table, column): &(u32, i16)| {
+        *allowed.entry((table, column)).or_insert_with(|| {
+            !session::row_security_applies(table.into())
+                && session::may_select(table.into(), column)
+        })
+    };
+    let own = Oid::from_u32(verdict.label.table_id);
+    let is_hidden = session::row_security_applies(own);
     for cell in verdict.sample.rows.iter_mut().flatten() {
-        let mut may_select = |column: &i16| {
-            *allowed.entry(*column).or_insert_with(|| session::may_select(table, *column))
-        };
-        cell.visible = cell.sources.iter().all(&mut may_select);
+        cell.visible = !is_hidden && cell.sources.iter().all(&mut may_select);
     }
 }
 

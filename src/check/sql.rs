@@ -7,7 +7,6 @@ use super::compiled::{Compiled, Term};
 use crate::catalog::table::{Table, column_sql};
 use crate::pg::binder::ROW;
 use crate::pg::layout::Column;
-use crate::pg::links::Link;
 use crate::pg::query::input_name;
 use crate::pg::store::Rows;
 use crate::pg::{Oid, keys, names};
@@ -111,20 +110,19 @@ pub fn count_rows(compiled: &Compiled, source: &str, narrowing: Option<&str>) ->
 ///
 /// `OFFSET 0` keeps the planner from trying the rule on rows that do not count.
 pub fn failing_rows(
-    check: &Check,
+    table: &Table,
     compiled: &Compiled,
     source: &str,
     narrowing: Option<&str>,
 ) -> String {
-    let select = select_rows(check);
+    let select = format!("SELECT {}", table.select_list().join(", "));
     match &compiled.violation {
         None => format!("{select} FROM {source} {ROW} WHERE ({}) IS FALSE", row_test(compiled)),
         Some(violation) if compiled.filter.is_none() && narrowing.is_none() => {
             format!("{select} FROM {source} {ROW} WHERE {violation}")
         }
         Some(violation) => {
-            let readable =
-                check.table.readable.iter().filter_map(|number| check.table.layout.column(*number));
+            let readable = table.readable.iter().filter_map(|number| table.layout.column(*number));
             let columns: Vec<String> = readable.map(|column| column_sql(ROW, column)).collect();
             let counted = from(compiled, source, narrowing);
             format!(
@@ -175,13 +173,6 @@ pub fn has_keys(compiled: &Compiled, nulls: u32) -> String {
         _ => equal(&key.sql, &format!("${}", index + 1), key.type_id).expect("keys are sortable"),
     };
     all(compiled.keys().iter().enumerate().map(condition))
-}
-
-/// True for the rows that a link ties to a row of the input at `input`.
-pub fn tied_to(link: &Link, input: usize) -> String {
-    let conditions = link.ties.iter().enumerate().map(|(index, tie)| tie.sql(&key_column(index)));
-    let from = format!("FROM {} {ROW}", input_name(input));
-    among_keys(link.ties.iter().map(|tie| &tie.read.sql), &from, conditions)
 }
 
 /// True for the rows that have the same primary key as one of `versions`, or without one, the same

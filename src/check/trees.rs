@@ -138,6 +138,7 @@ pub fn expectation(role: Role) -> Expect {
     match role {
         Role::Condition => Expect::Condition,
         Role::AggregateCondition => Expect::AggregateCondition,
+        Role::Assertion => Expect::Standalone,
         Role::Value | Role::BatchValue | Role::Key | Role::BatchKey => Expect::Value,
     }
 }
@@ -148,7 +149,7 @@ pub fn vet_shape(expression: &Expr, role: Role) -> Result<()> {
     if contents.columns.iter().any(|number| *number < 0) {
         return Err(Error::invalid("it cannot use a system column"));
     }
-    let is_condition = matches!(role, Role::Condition | Role::AggregateCondition);
+    let is_condition = matches!(role, Role::Condition | Role::AggregateCondition | Role::Assertion);
     if !is_condition && contents.columns.is_empty() && !contents.has_subquery {
         return Err(Error::invalid("each argument must name a column")
             .hint("A column's name goes in double quotes, or in none."));

@@ -8,7 +8,7 @@ use std::cell::Cell;
 use super::conclusion::Conclusion;
 use super::work::Work;
 use super::{conclusion, evaluate, locks};
-use crate::check::form::Input;
+use crate::check::form::{Input, Reach};
 use crate::pg::rival::Unsettled;
 use crate::report::{Scope, Verdict};
 use crate::rule::Index;
@@ -19,26 +19,29 @@ pub fn evaluate(mut works: Vec<Work>, unsettled: Unsettled, conclusion: &mut Con
         !work.check.properties().is_table_form()
             || !settings::open_loads().contains(&work.check.table.id)
     });
-    locks::acquire(&mut works);
+    let reaches = locks::acquire(&works);
+    let works = || works.iter().zip(&reaches);
     let (previewing, rival) = (conclusion::is_previewing(), Cell::new(None));
-    let verdict = |Work { check, changes }: &Work| match check.ready() {
-        Ok(_) => {
-            evaluate::verdict(check, Input::Changes { changes, previewing, rival: &rival }, false)
-        }
+    let verdict = |(Work { check, changes }, reach): (&Work, &Reach)| match check.ready() {
+        Ok(_) => evaluate::verdict(
+            check,
+            Input::Changes { changes, reach, previewing, rival: &rival },
+            false,
+        ),
         Err(error) => Verdict::could_not_run(&check.label, Scope::Table, error),
     };
     // Others may ignore our rows while we wait, so every check that probes starts again after it.
-    let probes = |work: &&Work| work.check.properties().index == Index::Required;
+    let probes = |(work, _): &(&Work, &Reach)| work.check.properties().index == Index::Required;
     let mut probed = Vec::new();
-    while let Some(work) = works.iter().filter(probes).nth(probed.len()) {
-        probed.push((work, verdict(work)));
+    while let Some(work) = works().filter(probes).nth(probed.len()) {
+        probed.push((work.0, verdict(work)));
         if let Some(rival) = rival.take() {
             rival.wait(unsettled);
             probed.clear();
         }
     }
     probed.into_iter().for_each(|(work, verdict)| conclusion.add(&work.check, verdict));
-    for work in works.iter().filter(|work| !probes(work)) {
-        conclusion.add(&work.check, verdict(work));
+    for work in works().filter(|work| !probes(work)) {
+        conclusion.add(&work.0.check, verdict(work));
     }
 }

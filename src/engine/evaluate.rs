@@ -2,10 +2,8 @@
 
 use super::conclusion;
 use crate::check::Check;
-use crate::check::compiled::Compiled;
 use crate::check::form::Input;
 use crate::pg::error::{attempt, catch};
-use crate::pg::query::Snapshot;
 use crate::pg::session;
 use crate::report::{Scope, Verdict};
 
@@ -14,25 +12,13 @@ use crate::report::{Scope, Verdict};
 pub fn verdict(check: &Check, input: Input, recover: bool) -> Verdict {
     let recover = recover || !check.blocks() || conclusion::is_previewing();
     let outcome = check.compiled().and_then(|compiled| {
-        let evaluate = || with_fallback(check, compiled, input);
+        let evaluate = || check.form.evaluate(check, compiled, input);
         if recover { attempt(evaluate) } else { catch(evaluate) }
     });
     outcome.unwrap_or_else(|error| {
         let verdict = Verdict::could_not_run(&check.label, input.whole().0.scope(), error);
         if recover { verdict } else { conclusion::reject_at_once(&verdict) }
     })
-}
-
-/// Looking for the affected rows computes join keys for rows that the rule itself would never
-/// compute them for. If that raises, the whole table decides.
-fn with_fallback(check: &Check, compiled: &Compiled, input: Input) -> Verdict {
-    let evaluate = |input| check.form.evaluate(check, compiled, input);
-    match input {
-        Input::Changes { .. } if compiled.has_computed_join_keys() => {
-            attempt(|| evaluate(input)).unwrap_or_else(|_| evaluate(Input::Table(Snapshot::Latest)))
-        }
-        _ => evaluate(input),
-    }
 }
 
 /// Whether a batch form is aimed at the current user. If its role is gone, it is aimed at all.

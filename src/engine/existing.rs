@@ -36,7 +36,7 @@ fn scan_with(checks: &[Rc<Check>], is_wanted: impl Fn(&Check) -> bool) -> Task {
 fn has_rows_to_judge(check: &Check) -> bool {
     !check.definition.disabled
         && match check.properties().subject {
-            Subject::Row | Subject::Group => true,
+            Subject::Row | Subject::Group | Subject::Database => true,
             Subject::Batch => false,
             Subject::Table => !check.table_is_empty(),
         }

@@ -14,6 +14,7 @@ use super::{plan, txn};
 use crate::check::Check;
 use crate::check::compiled::Compiled;
 use crate::check::delta::Change;
+use crate::check::search::Site;
 use crate::pg::layout::Layout;
 use crate::pg::relation::{Lock, Relation};
 use crate::pg::store::Rows;
@@ -27,14 +28,16 @@ enum Channel {
     Everything,
     Growth,
     Own,
-    Read(usize),
+    Part(usize),
+    At(Site),
 }
 
 /// The table, the check and the channel.
 type Key = (u32, u32, Channel);
 
-/// The table that rows came from, and the numbers and types of the columns that were kept.
-type Signature = (Oid, Vec<(i16, Oid)>);
+/// The table that rows came from, the numbers and types of the columns that were kept, and the
+/// fingerprint of the search that they were kept for.
+type Signature = (Oid, Vec<(i16, Oid)>, u64);
 
 #[derive(Clone)]
 struct Segment {
@@ -75,19 +78,26 @@ pub(super) fn is_all_there_was() -> bool {
 
 /// The layout of a channel's rows, and the columns that judging them needs.
 fn shape(check: &Check, compiled: &Compiled, channel: Channel) -> Option<(Rc<Layout>, Signature)> {
+    let search = compiled.search.as_ref().filter(|_| check.options().guard);
     let (table, columns) = match channel {
-        Channel::Everything | Channel::Growth => return None,
+        Channel::Everything | Channel::Growth | Channel::Part(_) => return None,
         Channel::Own => (Rc::clone(&check.table), compiled.columns_to_keep(&check.table)),
-        Channel::Read(index) => {
-            let link = compiled.links.get(index).filter(|link| !link.ties.is_empty())?;
-            let columns = link.ties.iter().flat_map(|tie| tie.read.columns.clone()).collect();
-            (Rc::clone(&plan::target(link.relation).plan.table), columns)
+        Channel::At(site) => {
+            let store = search?.parts.get(site.part)?.stores.get(site.node)?;
+            (Rc::clone(store.table.as_ref()?), store.columns.clone())
         }
     };
     let typed = columns
         .into_iter()
         .filter_map(|number| Some((number, table.layout.column(number)?.type_id)));
-    Some((Rc::clone(&table.layout), (table.id, typed.collect())))
+    let fingerprint = search.map_or(0, |search| search.fingerprint);
+    Some((Rc::clone(&table.layout), (table.id, typed.collect(), fingerprint)))
+}
+
+/// For a part of a search, which has no rows.
+fn part_signature(check: &Check) -> Option<Signature> {
+    let search = check.compiled().ok()?.search.as_ref()?;
+    Some((Oid::INVALID, Vec::new(), search.fingerprint))
 }
 
 pub(super) fn record(check: &Check, change: &Change) {
@@ -95,16 +105,20 @@ pub(super) fn record(check: &Check, change: &Change) {
         Change::Everything => (Channel::Everything, None),
         Change::Growth => (Channel::Growth, None),
         Change::Own(rows) => (Channel::Own, Some(rows)),
-        Change::Read(link, rows) => (Channel::Read(*link), Some(rows)),
+        Change::Part(part) => (Channel::Part(*part), None),
+        Change::At(site, rows) => (Channel::At(*site), Some(rows)),
     };
     let (key, current) =
         ((check.table.id.to_u32(), check.id.to_u32(), channel), transaction::subtransaction());
     let Some((rows, (layout, signature))) =
         rows.zip(check.compiled().ok().and_then(|compiled| shape(check, compiled, channel)))
     else {
+        let part = matches!(channel, Channel::Part(_)).then(|| part_signature(check)).flatten();
         return with_entries(|entries| {
             let entry = entries.entry(key).or_default();
-            entry.spoiled = true;
+            entry.spoiled |= part.is_none()
+                || entry.signature.as_ref().is_some_and(|it| Some(it) != part.as_ref());
+            entry.signature = part.or(entry.signature.take());
             entry.progress.record(current, 1);
         });
     };
@@ -181,6 +195,12 @@ fn take_change(key: Key, check: Option<&Check>) -> Option<Change> {
         Some((segments, unjudged, kept_as, (spent, (!can_roll_back).then(|| entries.remove(&key)))))
     })?;
     let check = check?;
+    if let Channel::Part(part) = key.2
+        && kept_as.is_some()
+        && kept_as == part_signature(check)
+    {
+        return Some(Change::Part(part));
+    }
     // An edit may have made it another kind of rule.
     let by_rows = check.compiled().ok().filter(|compiled| {
         !check.properties().is_table_form()
@@ -194,7 +214,7 @@ fn take_change(key: Key, check: Option<&Check>) -> Option<Change> {
     };
     let rows = rows_at(&segments, &unjudged, &layout);
     Some(match key.2 {
-        Channel::Read(link) => Change::Read(link, rows),
+        Channel::At(site) => Change::At(site, rows),
         _ => Change::Own(rows),
     })
 }
@@ -224,7 +244,7 @@ fn rows_at(segments: &[Segment], places: &[Range<u64>], layout: &Rc<Layout>) -> 
 pub fn widen(table: Oid) {
     with_entries(|entries| {
         for entry in entries.values_mut() {
-            entry.spoiled |= entry.signature.as_ref().is_some_and(|(from, _)| *from == table);
+            entry.spoiled |= entry.signature.as_ref().is_some_and(|(from, ..)| *from == table);
         }
     });
 }

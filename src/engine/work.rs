@@ -2,16 +2,20 @@
 
 use std::rc::Rc;
 
-use super::plan;
 use super::plan::Plan;
+use super::{conclusion, evaluate, pending, plan};
 use crate::catalog::table::Table;
 use crate::check::Check;
 use crate::check::compiled::Compiled;
 use crate::check::delta::{Change, Delta, Summary};
-use crate::check::form::{Concern, Facts};
-use crate::pg::links::Link;
+use crate::check::form::{Concern, Facts, Input};
+use crate::check::queries::PlanKey;
+use crate::check::search::{Search, Site};
+use crate::pg::query::Snapshot;
 use crate::pg::relation::{Lock, Relation};
 use crate::pg::store::Rows;
+
+static ANY_ROW: PlanKey = PlanKey::new();
 
 pub struct Work {
     pub check: Rc<Check>,
@@ -66,41 +70,96 @@ pub fn add(plan: &Plan, delta: &Delta, works: &mut Vec<Work>) {
                 add(check, vec![Change::Everything]);
                 continue;
             };
-            let links = compiled.links.iter().enumerate();
-            for (index, link) in links.filter(|(_, link)| link.relation == plan.table.id) {
-                add(check, read_changes(&plan.table, delta, index, link));
+            let (search, read) = (compiled.search(), plan.table.id.to_u32());
+            let sites = search
+                .sites()
+                .filter(|(site, table)| table.relation == read && Some(*site) != search.own_site());
+            for (site, _) in sites {
+                add(check, planned_changes(check, search, site, &plan.table, delta));
             }
         }
     }
 }
 
 fn own_changes(check: &Check, compiled: &Compiled, delta: &Delta) -> Vec<Change> {
-    let own = |versions: &[&Option<Rows>]| {
-        let present = versions.iter().copied().flatten().filter(|rows| !rows.is_empty());
-        present.cloned().map(Change::Own).collect()
+    let own = |versions: &Option<Rows>| {
+        versions.iter().filter(|rows| !rows.is_empty()).cloned().map(Change::Own).collect()
     };
+    let own_site = || compiled.search().own_site().expect("the search reads the check's table");
     match concern(check, &delta.summary) {
         Concern::Nothing | Concern::Batch => Vec::new(),
-        Concern::NewRows => own(&[&delta.new]),
-        Concern::NewKeys => {
-            own(&[&delta.changed_in(&compiled.key_columns, &check.table.layout)[1]])
+        Concern::NewRows => own(&delta.new),
+        Concern::NewKeys => own(&delta.changed_in(&compiled.key_columns, &check.table.layout)[1]),
+        Concern::HarmfulRows => {
+            match harmful_rows(check, compiled.search(), own_site(), &check.table, delta) {
+                Some(versions) => versions.into_iter().map(Change::Own).collect(),
+                None => vec![Change::Everything],
+            }
         }
-        Concern::OldAndNewRows => own(&[&delta.old, &delta.new]),
+        Concern::AsPlanned => {
+            let changes =
+                planned_changes(check, compiled.search(), own_site(), &check.table, delta);
+            match changes.is_empty() && delta.summary.inserts && was_excused(check, compiled) {
+                true => vec![Change::Everything],
+                false => changes,
+            }
+        }
         Concern::Growth => vec![Change::Growth],
         Concern::WholeTable => vec![Change::Everything],
     }
 }
 
-/// What a write to `table` gives a guarded check that reads it through `link`.
-fn read_changes(table: &Table, delta: &Delta, index: usize, link: &Link) -> Vec<Change> {
-    let every_column = link.columns.iter().any(|number| *number <= 0);
-    let columns = if every_column { &table.readable } else { &link.columns };
-    if link.threat.removal && delta.summary.old_is_incomplete {
-        return vec![Change::Everything];
+fn planned_changes(
+    check: &Check,
+    search: &Search,
+    site: Site,
+    table: &Table,
+    delta: &Delta,
+) -> Vec<Change> {
+    match harmful_rows(check, search, site, table, delta) {
+        Some(versions) if search.is_tied(site) || versions.is_empty() => {
+            versions.into_iter().map(|rows| Change::At(site, rows)).collect()
+        }
+        _ => vec![Change::Part(site.part)],
     }
-    let [old, new] = delta.changed_in(columns, &table.layout);
-    let threatening = [old.filter(|_| link.threat.removal), new.filter(|_| link.threat.addition)];
-    let change =
-        |rows| if link.ties.is_empty() { Change::Everything } else { Change::Read(index, rows) };
-    threatening.into_iter().flatten().filter(|rows| !rows.is_empty()).map(change).collect()
+}
+
+/// The versions among which some can break the rule at `site`. `None` if not all are known.
+fn harmful_rows(
+    check: &Check,
+    search: &Search,
+    site: Site,
+    table: &Table,
+    delta: &Delta,
+) -> Option<Vec<Rows>> {
+    let watch = search.watch(check, site, conclusion::is_previewing());
+    if watch.minds_unknown_removal && delta.summary.old_is_incomplete {
+        return None;
+    }
+    // A row that waits to be judged must not be lost sight of when its primary key changes.
+    let (store, may_be_waiting) = (search.store(site), !delta.summary.is_alone || pending::any());
+    let columns = if may_be_waiting { &store.columns } else { &store.read };
+    // Stored rows have no system columns to compare.
+    let [old, new] = match watch.skips_other_columns && columns.iter().all(|number| *number > 0) {
+        true => delta.changed_in(columns, &table.layout),
+        false => [delta.old.clone(), delta.new.clone()],
+    };
+    let harmful = [old.filter(|_| watch.harm.removal), new.filter(|_| watch.harm.addition)];
+    let counts = |rows: &Rows| {
+        !rows.is_empty() && (!watch.skips_other_columns || search.any_counts(check, site, rows))
+    };
+    Some(harmful.into_iter().flatten().filter(counts).collect())
+}
+
+/// A check on a table as a whole is added to an empty one without having to hold.
+fn was_excused(check: &Check, compiled: &Compiled) -> bool {
+    let holds_when_empty = || {
+        !compiled.contents.has_subquery
+            && evaluate::verdict(check, Input::Batch(&Rows::new(&check.table.layout)), true).ok()
+    };
+    let any_row =
+        || format!("SELECT count(*) FROM (SELECT FROM {} LIMIT 1) first", check.table.sql);
+    check.properties().is_table_form()
+        && !*check.holds_when_empty.get_or_init(holds_when_empty)
+        && check.counts(ANY_ROW.variant(0), any_row, &[], Snapshot::BeforeCommand)[0] == 0
 }

@@ -2,14 +2,17 @@
 
 use super::shared::duplicates;
 use super::shared::duplicates::Nulls;
+use crate::catalog::table::Table;
 use crate::check::Check;
 use crate::check::compiled::{Compiled, Term};
-use crate::check::delta::Summary;
-use crate::check::form::{Concern, Facts, Form, Input};
+use crate::check::delta::{Change, Summary};
+use crate::check::form::{Concern, Facts, Form, Input, Reach};
+use crate::check::locker::Locker;
 use crate::error::{Result, SqlState};
+use crate::pg::search::Violations;
 use crate::report::Verdict;
 use crate::rule::{
-    Call, Constant, Filter, Index, Locks, Options, Properties, Quarantine, Role, Rule, Subject,
+    Call, Constant, Cost, Filter, Index, Options, Properties, Quarantine, Role, Rule, Subject,
     Timing,
 };
 
@@ -22,13 +25,14 @@ impl Form for BatchUnique {
             stem: "batch_unique",
             example: "a, b",
             named_arguments: &[],
+            yields_to_function: false,
             subject: Subject::Batch,
             sql_state: SqlState::UNIQUE_VIOLATION,
             timing: Timing::Statement,
             quarantine: Quarantine::RepeatedKeys,
             filter: Filter::NoSubquery,
             index: Index::Unused,
-            locks: Locks::Nothing,
+            cost: Cost::OWN_ROWS,
             judges_deletes: false,
             reads_old_rows: false,
         }
@@ -50,8 +54,16 @@ impl Form for BatchUnique {
         None
     }
 
+    fn violations(&self, _: &Table, _: &Rule<String>, _: &Compiled) -> Option<Violations> {
+        None
+    }
+
     fn concern(&self, write: &Summary, _: &Facts) -> Concern {
         Concern::Batch.when(write.is_batch())
+    }
+
+    fn lock(&self, _: &Check, _: &Compiled, _: &[Change], _: &mut Locker) -> Reach {
+        Reach::AsChanged
     }
 
     fn evaluate(&self, check: &Check, compiled: &Compiled, input: Input) -> Verdict {

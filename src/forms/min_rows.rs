@@ -1,15 +1,20 @@
 //! `min_rows(n)`: the table has at least n rows.
 
+use super::shared::aggregate;
+use super::shared::locking;
+use crate::catalog::table::Table;
 use crate::check::compiled::{Compiled, Term};
-use crate::check::delta::Summary;
-use crate::check::form::{Concern, Facts, Form, Input};
+use crate::check::delta::{Change, Summary};
+use crate::check::form::{Concern, Facts, Form, Input, Reach};
+use crate::check::locker::Locker;
 use crate::check::queries::PlanKey;
 use crate::check::{Check, sql};
 use crate::error::{Result, SqlState};
 use crate::pg::error::OrRaise;
+use crate::pg::search::Violations;
 use crate::report::{Finding, Scope, Verdict};
 use crate::rule::{
-    Call, Constant, Filter, Index, Locks, Options, Properties, Quarantine, Role, Rule, Subject,
+    Call, Constant, Cost, Filter, Index, Options, Properties, Quarantine, Role, Rule, Subject,
     Timing, count,
 };
 
@@ -22,13 +27,17 @@ impl Form for MinRows {
             stem: "min_rows",
             example: "100",
             named_arguments: &[],
+            yields_to_function: false,
             subject: Subject::Table,
             sql_state: SqlState::CHECK_VIOLATION,
             timing: Timing::DeferredByDefault,
             quarantine: Quarantine::Nothing,
             filter: Filter::Any,
             index: Index::Unused,
-            locks: Locks::WholeCheck,
+            cost: Cost {
+                reads: "whole table, up to as many rows as it needs",
+                ..Cost::WHOLE_TABLE
+            },
             judges_deletes: true,
             reads_old_rows: false,
         }
@@ -51,6 +60,16 @@ impl Form for MinRows {
         None
     }
 
+    fn violations(
+        &self,
+        table: &Table,
+        rule: &Rule<String>,
+        compiled: &Compiled,
+    ) -> Option<Violations> {
+        let least = rule.constant(None).filter(|_| compiled.contents.has_subquery)?;
+        Some(aggregate::violations(table, compiled, &format!("count(*) >= {}", count(least).ok()?)))
+    }
+
     fn concern(&self, write: &Summary, check: &Facts) -> Concern {
         let may_have_fewer = write.removed_rows || (write.may_have_updated && check.has_filter);
         match (may_have_fewer, check.guarded) {
@@ -59,6 +78,10 @@ impl Form for MinRows {
             (false, true) => Concern::WholeTable.when(write.inserts),
             (false, false) => Concern::Growth.when(write.inserts),
         }
+    }
+
+    fn lock(&self, check: &Check, _: &Compiled, changes: &[Change], locker: &mut Locker) -> Reach {
+        locking::whole_check(check, changes, locker)
     }
 
     fn evaluate(&self, check: &Check, compiled: &Compiled, input: Input) -> Verdict {

@@ -35,6 +35,8 @@ register! {
     per_batch::PerBatch,
     per_group::PerGroup,
     whole_table::WholeTable,
+    acyclic::Acyclic,
+    assertion::Assertion,
 }
 
 /// As many columns as an index can have.
@@ -47,6 +49,11 @@ pub fn all() -> Vec<&'static Properties> {
 /// The names that a rule can call.
 pub fn names() -> Vec<&'static str> {
     all().into_iter().map(|form| form.name).filter(|name| *name != EXPRESSION).collect()
+}
+
+/// Those of them that no function of the user's can stand in for.
+pub fn reserved_names() -> Vec<&'static str> {
+    names().into_iter().filter(|name| !named(name).properties().yields_to_function).collect()
 }
 
 pub fn named(name: &str) -> &'static dyn Form {
@@ -74,8 +81,8 @@ pub fn trees(table: Oid, definition: &Definition) -> Trees {
 }
 
 /// A user's text as a rule, with what each of its terms is for.
-pub fn parse(text: &str) -> Result<(Rule<String>, Vec<Role>)> {
-    let mut call = rule::parse(text, &names())?;
+pub fn parse(text: &str, names: &[&str]) -> Result<(Rule<String>, Vec<Role>)> {
+    let mut call = rule::parse(text, names)?;
     let known: Vec<&str> = all().iter().flat_map(|form| form.named_arguments).copied().collect();
     if let Some((name, _)) = call.named.iter().find(|(name, _)| !known.contains(&name.as_str())) {
         return Err(Error::invalid(format!("there is no argument \"{name}\"")).suggest(name, known));

@@ -1,14 +1,18 @@
 //! `not_null(a, b)`: none of the values is NULL.
 
+use super::shared::locking;
 use super::shared::row_rule;
+use crate::catalog::table::Table;
 use crate::check::compiled::{Compiled, Term};
-use crate::check::delta::Summary;
-use crate::check::form::{Concern, Facts, Form, Input};
+use crate::check::delta::{Change, Summary};
+use crate::check::form::{Concern, Facts, Form, Input, Reach};
+use crate::check::locker::Locker;
 use crate::check::{Check, sql};
 use crate::error::{Result, SqlState};
+use crate::pg::search::Violations;
 use crate::report::Verdict;
 use crate::rule::{
-    Call, Constant, Filter, Index, Locks, Options, Properties, Quarantine, Role, Rule, Subject,
+    Call, Constant, Cost, Filter, Index, Options, Properties, Quarantine, Role, Rule, Subject,
     Timing,
 };
 
@@ -21,13 +25,14 @@ impl Form for NotNull {
             stem: "not_null",
             example: "a, b",
             named_arguments: &[],
+            yields_to_function: false,
             subject: Subject::Row,
             sql_state: SqlState::NOT_NULL_VIOLATION,
             timing: Timing::DeferrableWithSubquery,
             quarantine: Quarantine::FailingRows,
             filter: Filter::Any,
             index: Index::Unused,
-            locks: Locks::Nothing,
+            cost: Cost::OWN_ROWS,
             judges_deletes: false,
             reads_old_rows: false,
         }
@@ -49,8 +54,27 @@ impl Form for NotNull {
         Some(sql::all(terms.iter().map(|value| sql::is_not_null(&value.sql))))
     }
 
-    fn concern(&self, write: &Summary, _: &Facts) -> Concern {
-        Concern::NewRows.when(write.has_new_rows)
+    fn violations(
+        &self,
+        table: &Table,
+        _: &Rule<String>,
+        compiled: &Compiled,
+    ) -> Option<Violations> {
+        row_rule::violations(table, compiled)
+    }
+
+    fn concern(&self, write: &Summary, check: &Facts) -> Concern {
+        row_rule::concern(write, check)
+    }
+
+    fn lock(
+        &self,
+        check: &Check,
+        compiled: &Compiled,
+        changes: &[Change],
+        locker: &mut Locker,
+    ) -> Reach {
+        locking::if_guarded(check, compiled, changes, locker)
     }
 
     fn evaluate(&self, check: &Check, compiled: &Compiled, input: Input) -> Verdict {
@@ -58,10 +82,10 @@ impl Form for NotNull {
     }
 
     fn failing_rows_sql(&self, check: &Check, compiled: &Compiled) -> Option<String> {
-        Some(sql::failing_rows(check, compiled, &check.table.sql, None))
+        Some(sql::failing_rows(&check.table, compiled, &check.table.sql, None))
     }
 
     fn rehearsal_sql(&self, check: &Check, compiled: &Compiled) -> String {
-        sql::failing_rows(check, compiled, &check.table.sql, None)
+        sql::failing_rows(&check.table, compiled, &check.table.sql, None)
     }
 }

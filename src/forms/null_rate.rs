@@ -1,16 +1,19 @@
 //! `null_rate(a, max => 0.1)`: at most that share of the batch is NULL.
 
 use super::shared::aggregate;
+use crate::catalog::table::Table;
 use crate::check::compiled::{Compiled, Term};
-use crate::check::delta::Summary;
-use crate::check::form::{Concern, Facts, Form, Input};
+use crate::check::delta::{Change, Summary};
+use crate::check::form::{Concern, Facts, Form, Input, Reach};
+use crate::check::locker::Locker;
 use crate::check::{Check, sql};
 use crate::error::{Result, SqlState};
 use crate::pg::error::OrRaise;
 use crate::pg::keys::{is_json, is_jsonb};
+use crate::pg::search::Violations;
 use crate::report::{Finding, Verdict};
 use crate::rule::{
-    Call, Constant, Filter, Index, Locks, Options, Properties, Quarantine, Rate, Role, Rule,
+    Call, Constant, Cost, Filter, Index, Options, Properties, Quarantine, Rate, Role, Rule,
     Subject, Timing,
 };
 
@@ -23,13 +26,14 @@ impl Form for NullRate {
             stem: "null_rate",
             example: "a, max => 0.1",
             named_arguments: &["max"],
+            yields_to_function: false,
             subject: Subject::Batch,
             sql_state: SqlState::CHECK_VIOLATION,
             timing: Timing::Statement,
             quarantine: Quarantine::WholeBatch,
             filter: Filter::Any,
             index: Index::Unused,
-            locks: Locks::Nothing,
+            cost: Cost::OWN_ROWS,
             judges_deletes: false,
             reads_old_rows: false,
         }
@@ -52,8 +56,16 @@ impl Form for NullRate {
         None
     }
 
+    fn violations(&self, _: &Table, _: &Rule<String>, _: &Compiled) -> Option<Violations> {
+        None
+    }
+
     fn concern(&self, write: &Summary, _: &Facts) -> Concern {
         Concern::Batch.when(write.is_batch())
+    }
+
+    fn lock(&self, _: &Check, _: &Compiled, _: &[Change], _: &mut Locker) -> Reach {
+        Reach::AsChanged
     }
 
     fn evaluate(&self, check: &Check, compiled: &Compiled, input: Input) -> Verdict {

@@ -1,14 +1,17 @@
 //! `per_batch(sum(a) < 100)`: an aggregate condition is not false for the batch.
 
 use super::shared::aggregate;
+use crate::catalog::table::Table;
 use crate::check::Check;
 use crate::check::compiled::{Compiled, Term};
-use crate::check::delta::Summary;
-use crate::check::form::{Concern, Facts, Form, Input};
+use crate::check::delta::{Change, Summary};
+use crate::check::form::{Concern, Facts, Form, Input, Reach};
+use crate::check::locker::Locker;
 use crate::error::{Result, SqlState};
+use crate::pg::search::Violations;
 use crate::report::Verdict;
 use crate::rule::{
-    Call, Constant, Filter, Index, Locks, Options, Properties, Quarantine, Role, Rule, Subject,
+    Call, Constant, Cost, Filter, Index, Options, Properties, Quarantine, Role, Rule, Subject,
     Timing,
 };
 
@@ -21,13 +24,14 @@ impl Form for PerBatch {
             stem: "per_batch",
             example: "sum(a) < 100",
             named_arguments: &[],
+            yields_to_function: false,
             subject: Subject::Batch,
             sql_state: SqlState::CHECK_VIOLATION,
             timing: Timing::Statement,
             quarantine: Quarantine::WholeBatch,
             filter: Filter::Any,
             index: Index::Unused,
-            locks: Locks::Nothing,
+            cost: Cost::OWN_ROWS,
             judges_deletes: false,
             reads_old_rows: false,
         }
@@ -49,8 +53,16 @@ impl Form for PerBatch {
         None
     }
 
+    fn violations(&self, _: &Table, _: &Rule<String>, _: &Compiled) -> Option<Violations> {
+        None
+    }
+
     fn concern(&self, write: &Summary, _: &Facts) -> Concern {
         Concern::Batch.when(write.is_batch())
+    }
+
+    fn lock(&self, _: &Check, _: &Compiled, _: &[Change], _: &mut Locker) -> Reach {
+        Reach::AsChanged
     }
 
     fn evaluate(&self, check: &Check, compiled: &Compiled, input: Input) -> Verdict {

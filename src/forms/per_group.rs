@@ -2,12 +2,16 @@
 
 use std::collections::BTreeSet;
 
+use super::shared::locking;
+use crate::catalog::table::Table;
 use crate::check::compiled::{Compiled, Term};
 use crate::check::delta::{Change, Summary};
-use crate::check::form::{Concern, Facts, Form, Input};
+use crate::check::form::{Concern, Facts, Form, Input, Reach};
 use crate::check::keys::Keys;
+use crate::check::locker::{Claim, Locker};
 use crate::check::queries::{PlanKey, Purpose};
 use crate::check::sample::Sampler;
+use crate::check::search::Suspect;
 use crate::check::{Check, keys, sql};
 use crate::error::{Result, SqlState};
 use crate::pg::error::attempt;
@@ -15,10 +19,11 @@ use crate::pg::keys::{Codec, EncodedKey};
 use crate::pg::query::{Inputs, Snapshot};
 use crate::pg::relation::{Lock, Relation};
 use crate::pg::row::Row;
+use crate::pg::search::Violations;
 use crate::pg::store::Rows;
 use crate::report::{Finding, Scope, Verdict};
 use crate::rule::{
-    Call, Constant, Filter, Index, Locks, Options, Properties, Quarantine, Role, Rule, Subject,
+    Call, Constant, Cost, Filter, Index, Options, Properties, Quarantine, Role, Rule, Subject,
     Timing,
 };
 
@@ -28,7 +33,6 @@ const MANY_ROWS: u64 = 10_000;
 
 static ONE_GROUP: PlanKey = PlanKey::new();
 static MANY_GROUPS: PlanKey = PlanKey::new();
-static AFFECTED_ROWS: PlanKey = PlanKey::new();
 
 pub struct PerGroup;
 
@@ -39,13 +43,17 @@ impl Form for PerGroup {
             stem: "per_group",
             example: "a, sum(b) = 0",
             named_arguments: &[],
+            yields_to_function: false,
             subject: Subject::Group,
             sql_state: SqlState::CHECK_VIOLATION,
             timing: Timing::DeferredByDefault,
             quarantine: Quarantine::Nothing,
             filter: Filter::Immutable,
             index: Index::Advised,
-            locks: Locks::Keys,
+            cost: Cost {
+                reads: "joined rows: its groups",
+                waits_for: "writers of the same groups",
+            },
             judges_deletes: true,
             reads_old_rows: true,
         }
@@ -67,22 +75,65 @@ impl Form for PerGroup {
         None
     }
 
-    fn concern(&self, write: &Summary, _: &Facts) -> Concern {
-        match write.old_is_incomplete {
-            true => Concern::WholeTable,
-            false => Concern::OldAndNewRows.when(write.wrote_anything()),
+    fn violations(
+        &self,
+        table: &Table,
+        _: &Rule<String>,
+        compiled: &Compiled,
+    ) -> Option<Violations> {
+        let (from, keys) = (sql::from(compiled, &table.sql, None), sql::list(compiled.keys()));
+        Some(Violations::Rows(format!(
+            "SELECT {keys} {from} GROUP BY {keys} HAVING NOT ({})",
+            condition(compiled)
+        )))
+    }
+
+    fn concern(&self, write: &Summary, check: &Facts) -> Concern {
+        match check.guarded {
+            true => Concern::AsPlanned,
+            false => Concern::HarmfulRows,
         }
+        .when(write.wrote_anything())
+    }
+
+    fn lock(
+        &self,
+        check: &Check,
+        compiled: &Compiled,
+        changes: &[Change],
+        locker: &mut Locker,
+    ) -> Reach {
+        if check.options().guard {
+            return compiled.search().lock(check, changes, locker);
+        }
+        // A key that cannot be computed is no reason to refuse the write: the row may be gone again.
+        let is_simple =
+            compiled.keys().iter().all(|key| key.column.is_some()) && compiled.filter.is_none();
+        let lock = |locker: &mut Locker| lock_groups(check, compiled, changes, locker);
+        let locked = match is_simple {
+            _ if Change::any_whole(changes) => None,
+            true => Some(lock(locker)),
+            false => locker.attempt(lock).ok(),
+        };
+        locked.unwrap_or_else(|| locking::whole_check(check, changes, locker))
     }
 
     fn evaluate(&self, check: &Check, compiled: &Compiled, input: Input) -> Verdict {
-        match input.known_changes() {
-            Some(changes) => touched_groups(
-                check,
-                compiled,
-                changes,
-                matches!(input, Input::Changes { previewing: true, .. }),
-            ),
-            None => all_groups(check, compiled, input.whole().1),
+        match (input, input.known_changes()) {
+            (Input::Changes { changes, reach: Reach::Parts(reaches), previewing, .. }, _) => {
+                let judge = |suspect: Suspect| suspect_groups(check, compiled, suspect);
+                let worst = compiled.search().worst(
+                    check,
+                    (changes, reaches),
+                    (Snapshot::Latest, previewing),
+                    judge,
+                );
+                worst.unwrap_or_else(|| Tally::new(check, compiled).verdict())
+            }
+            (Input::Changes { previewing, .. }, Some(changes)) => {
+                touched_groups(check, compiled, changes, previewing)
+            }
+            _ => all_groups(check, compiled, input.whole().1),
         }
     }
 
@@ -201,39 +252,58 @@ fn all_groups_pass(check: &Check, compiled: &Compiled, touched: &Rows) -> Option
     attempt(|| all_groups(check, compiled, Snapshot::Latest)).ok().filter(Verdict::ok)
 }
 
+/// The groups that the plan of a guarded check has found.
+fn suspect_groups(check: &Check, compiled: &Compiled, suspect: Suspect) -> Verdict {
+    let search = compiled.search();
+    let own = search.own_site().zip(suspect.pivot);
+    let Some((rows, keys)) =
+        own.and_then(|(own, pivot)| search.narrowed(own.part, pivot, own.node))
+    else {
+        return all_groups(check, compiled, Snapshot::Latest);
+    };
+    let mut tally = Tally::new(check, compiled);
+    search.run(check, suspect, Snapshot::Latest, &mut |group| {
+        tally.failing += 1;
+        tally.sampler.add(check, group);
+        true
+    });
+    let groups = || {
+        let (from, keys) =
+            (sql::from(compiled, &format!("({rows})"), None), sql::list(compiled.keys()));
+        format!("SELECT count(*) FROM (SELECT {from} GROUP BY {keys}) groups")
+    };
+    tally.checked = check.counts(Purpose::Once, groups, &[keys], Snapshot::Latest)[0];
+    tally.verdict()
+}
+
+fn lock_groups(
+    check: &Check,
+    compiled: &Compiled,
+    changes: &[Change],
+    locker: &mut Locker,
+) -> Reach {
+    let (mut hashes, most) = (BTreeSet::new(), locker.most_keys());
+    keys::with(check, compiled, |Keys { program, hasher, .. }| {
+        for rows in Change::own(changes) {
+            let mut cursor = rows.cursor();
+            while let Some(row) = cursor.next().filter(|_| hashes.len() <= most) {
+                let keys = program.run(row);
+                hashes.extend(keys::passes_filter(compiled, keys).then(|| hasher.hash(keys)));
+            }
+        }
+    });
+    locker.keys(check, 0, &hashes, Claim::Both);
+    Reach::AsChanged
+}
+
 /// At least one row of each group that the changes bear on.
 fn touched_rows(check: &Check, compiled: &Compiled, changes: &[Change]) -> Rows {
     if let [Change::Own(rows)] = changes {
         return rows.clone();
     }
-    let (touched, columns) = (Rows::new(&check.table.layout), compiled.key_columns.clone());
-    for change in changes {
-        match change {
-            Change::Own(rows) => rows.for_each(|row| touched.push_columns(row, &columns)),
-            Change::Read(link, rows) => {
-                let query = || {
-                    let from = sql::from(
-                        compiled,
-                        &check.table.sql,
-                        Some(&sql::tied_to(&compiled.links[*link], 0)),
-                    );
-                    format!("{} {from}", sql::select_rows(check))
-                };
-                check.query(
-                    AFFECTED_ROWS.variant(*link as u64),
-                    query,
-                    &[rows],
-                    Snapshot::Latest,
-                    &mut |row| {
-                        touched.push_columns(row, &columns);
-                        true
-                    },
-                );
-            }
-            Change::Everything | Change::Growth => {
-                unreachable!("these have the whole table judged")
-            }
-        }
+    let touched = Rows::new(&check.table.layout);
+    for rows in Change::own(changes) {
+        rows.for_each(|row| touched.push_columns(row, &compiled.key_columns));
     }
     touched
 }
@@ -283,18 +353,4 @@ fn groups_sql(compiled: &Compiled, source: &str, narrowing: Option<&str>) -> Str
         condition(compiled),
         sql::list(keys)
     )
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_truncate_concerns_every_group_and_a_delete_only_its_own() {
-        let delete = Summary { removed_rows: true, ..Summary::default() };
-        let concern = |write| PerGroup.concern(&write, &Facts::default());
-        assert_eq!(concern(delete), Concern::OldAndNewRows);
-        assert_eq!(concern(Summary { old_is_incomplete: true, ..delete }), Concern::WholeTable);
-        assert_eq!(concern(Summary { inserts: true, ..Summary::default() }), Concern::Nothing);
-    }
 }

@@ -1,15 +1,18 @@
 //! `row_count(min => 1, max => 9)`: the batch's size is within the bounds.
 
 use super::shared::aggregate;
+use crate::catalog::table::Table;
 use crate::check::compiled::{Compiled, Term};
-use crate::check::delta::Summary;
-use crate::check::form::{Concern, Facts, Form, Input};
+use crate::check::delta::{Change, Summary};
+use crate::check::form::{Concern, Facts, Form, Input, Reach};
+use crate::check::locker::Locker;
 use crate::check::{Check, sql};
 use crate::error::{Error, Result, SqlState};
 use crate::pg::error::OrRaise;
+use crate::pg::search::Violations;
 use crate::report::{Finding, Verdict};
 use crate::rule::{
-    Bounds, Call, Constant, Filter, Index, Locks, Options, Properties, Quarantine, Role, Rule,
+    Bounds, Call, Constant, Cost, Filter, Index, Options, Properties, Quarantine, Role, Rule,
     Subject, Timing,
 };
 
@@ -22,13 +25,14 @@ impl Form for RowCount {
             stem: "row_count",
             example: "min => 1, max => 9",
             named_arguments: &["min", "max"],
+            yields_to_function: false,
             subject: Subject::Batch,
             sql_state: SqlState::CHECK_VIOLATION,
             timing: Timing::Statement,
             quarantine: Quarantine::WholeBatch,
             filter: Filter::Any,
             index: Index::Unused,
-            locks: Locks::Nothing,
+            cost: Cost::OWN_ROWS,
             judges_deletes: false,
             reads_old_rows: false,
         }
@@ -53,8 +57,16 @@ impl Form for RowCount {
         None
     }
 
+    fn violations(&self, _: &Table, _: &Rule<String>, _: &Compiled) -> Option<Violations> {
+        None
+    }
+
     fn concern(&self, write: &Summary, _: &Facts) -> Concern {
         Concern::Batch.when(write.is_batch())
+    }
+
+    fn lock(&self, _: &Check, _: &Compiled, _: &[Change], _: &mut Locker) -> Reach {
+        Reach::AsChanged
     }
 
     fn evaluate(&self, check: &Check, compiled: &Compiled, input: Input) -> Verdict {

@@ -8,10 +8,12 @@ use std::cell::Cell;
 
 use super::shared::duplicates;
 use super::shared::duplicates::Nulls;
+use crate::catalog::table::Table;
 use crate::check::compiled::{Compiled, Term};
 use crate::check::delta::{Change, Summary};
-use crate::check::form::{Concern, Facts, Form, Input};
+use crate::check::form::{Concern, Facts, Form, Input, Reach};
 use crate::check::keys::Keys;
+use crate::check::locker::Locker;
 use crate::check::queries::Purpose;
 use crate::check::sample::Sampler;
 use crate::check::{Check, keys, sql};
@@ -23,10 +25,11 @@ use crate::pg::query::Snapshot;
 use crate::pg::relation::Lock;
 use crate::pg::rival::Rival;
 use crate::pg::row::Row;
+use crate::pg::search::Violations;
 use crate::pg::store::Rows;
 use crate::report::{Finding, Scope, Verdict};
 use crate::rule::{
-    Call, Constant, Filter, Index, Locks, Options, Properties, Quarantine, Role, Rule, Subject,
+    Call, Constant, Cost, Filter, Index, Options, Properties, Quarantine, Role, Rule, Subject,
     Timing,
 };
 
@@ -45,13 +48,17 @@ impl Form for Unique {
             stem: "unique",
             example: "a, b",
             named_arguments: &[],
+            yields_to_function: false,
             subject: Subject::Group,
             sql_state: SqlState::UNIQUE_VIOLATION,
             timing: Timing::Deferrable,
             quarantine: Quarantine::Nothing,
             filter: Filter::Immutable,
             index: Index::Required,
-            locks: Locks::Nothing,
+            cost: Cost {
+                reads: "joined rows: those with the same key",
+                waits_for: "an uncommitted writer of the same key",
+            },
             judges_deletes: false,
             reads_old_rows: true,
         }
@@ -73,12 +80,20 @@ impl Form for Unique {
         None
     }
 
+    fn violations(&self, _: &Table, _: &Rule<String>, _: &Compiled) -> Option<Violations> {
+        None
+    }
+
     fn concern(&self, write: &Summary, check: &Facts) -> Concern {
         match check.held_before {
             true => Concern::NewKeys,
             false => Concern::NewRows,
         }
         .when(write.has_new_rows)
+    }
+
+    fn lock(&self, _: &Check, _: &Compiled, _: &[Change], _: &mut Locker) -> Reach {
+        Reach::AsChanged
     }
 
     fn evaluate(&self, check: &Check, compiled: &Compiled, input: Input) -> Verdict {

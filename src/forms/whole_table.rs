@@ -1,14 +1,18 @@
 //! `whole_table(sum(a) < 100)`: an aggregate condition is not false for the table.
 
 use super::shared::aggregate;
+use super::shared::locking;
+use crate::catalog::table::Table;
 use crate::check::Check;
 use crate::check::compiled::{Compiled, Term};
-use crate::check::delta::Summary;
-use crate::check::form::{Concern, Facts, Form, Input};
+use crate::check::delta::{Change, Summary};
+use crate::check::form::{Concern, Facts, Form, Input, Reach};
+use crate::check::locker::Locker;
 use crate::error::{Result, SqlState};
+use crate::pg::search::Violations;
 use crate::report::Verdict;
 use crate::rule::{
-    Call, Constant, Filter, Index, Locks, Options, Properties, Quarantine, Role, Rule, Subject,
+    Call, Constant, Cost, Filter, Index, Options, Properties, Quarantine, Role, Rule, Subject,
     Timing,
 };
 
@@ -21,15 +25,16 @@ impl Form for WholeTable {
             stem: "whole_table",
             example: "sum(a) < 100",
             named_arguments: &[],
+            yields_to_function: false,
             subject: Subject::Table,
             sql_state: SqlState::CHECK_VIOLATION,
             timing: Timing::DeferredByDefault,
             quarantine: Quarantine::Nothing,
             filter: Filter::Any,
             index: Index::Unused,
-            locks: Locks::WholeCheck,
+            cost: Cost::WHOLE_TABLE,
             judges_deletes: true,
-            reads_old_rows: false,
+            reads_old_rows: true,
         }
     }
 
@@ -49,8 +54,21 @@ impl Form for WholeTable {
         None
     }
 
+    fn violations(
+        &self,
+        table: &Table,
+        _: &Rule<String>,
+        compiled: &Compiled,
+    ) -> Option<Violations> {
+        Some(aggregate::violations(table, compiled, &compiled.terms[0].sql))
+    }
+
     fn concern(&self, write: &Summary, _: &Facts) -> Concern {
-        Concern::WholeTable.when(write.inserts || write.wrote_anything())
+        Concern::AsPlanned.when(write.inserts || write.wrote_anything())
+    }
+
+    fn lock(&self, check: &Check, _: &Compiled, changes: &[Change], locker: &mut Locker) -> Reach {
+        locking::whole_check(check, changes, locker)
     }
 
     fn evaluate(&self, check: &Check, compiled: &Compiled, input: Input) -> Verdict {

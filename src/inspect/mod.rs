@@ -1,10 +1,12 @@
 //! Looking without writing: audits, dry runs, lints and suggestions.
 
+mod explain;
 mod help;
 mod suggest;
 
 use std::rc::Rc;
 
+pub use explain::{Line, explain};
 pub use help::help;
 pub use suggest::suggest;
 

@@ -5,18 +5,17 @@ use std::collections::HashSet;
 use super::diff::{Action, Diff, Step, is_same_check};
 use super::editor::Editor;
 use super::lifecycle::{edit, validate_rows};
-use super::{bind, indexes};
+use super::{bind, notices};
 use crate::catalog::definition::Definition;
 use crate::catalog::store;
 use crate::catalog::table::{open_owned, require_checkable};
 use crate::catalog::triggers::Stored;
 use crate::error::{Error, SqlState};
-use crate::forms;
 use crate::pg::error::OrRaise;
 use crate::pg::relation::Lock;
 use crate::pg::session::{search_path, with_literal_style};
 use crate::pg::{Oid, names};
-use crate::rule::{Index, Request};
+use crate::rule::Request;
 
 const MAX_CHECKS: usize = 1000;
 
@@ -65,7 +64,7 @@ pub fn apply(table: Oid, requests: &[Request], prune: bool, as_load: bool) -> Ve
         let Definition { name, rule, .. } = stored.definition.clone();
         applied.push(Applied { name, rule, action });
         if action != Action::Kept {
-            describe_reach(&editor, &stored);
+            notices::describe(&editor, &stored);
         }
         if stored.definition.disabled {
             let (name, table) = (&stored.definition.name, &editor.table.name);
@@ -156,48 +155,4 @@ fn place(editor: &Editor, mut new: Definition, reserved: &[String]) -> Definitio
         new.name = names::unused(&words.join("_"), |name| taken.contains(name));
     }
     new
-}
-
-/// Tells the owner what a new check does not watch, and what it will cost.
-fn describe_reach(editor: &Editor, stored: &Stored) {
-    let definition = &stored.definition;
-    let trees = editor.trees(definition);
-    let list = |tables: Vec<Oid>| {
-        let mut names: Vec<String> = tables.into_iter().filter_map(names::relation).collect();
-        names.sort();
-        names.dedup();
-        names.join(", ")
-    };
-    let (name, reads) = (&definition.name, trees.contents().relations);
-    if !definition.options.guard && !reads.is_empty() {
-        let reads = list(reads);
-        let message = format!(
-            "check \"{name}\" judges only the rows written to {}: later changes to the rows that it reads in {reads} are not watched",
-            editor.table.name
-        );
-        let notice = Error::new(SqlState::SUCCESS, message);
-        let can_guard = !forms::of(definition).properties().is_batch_form()
-            && !definition.options.has_tolerance();
-        if can_guard {
-            notice.hint("Add it with guard => true to have them judged too.")
-        } else {
-            notice
-        }
-        .notice();
-    }
-    if definition.options.guard {
-        let untied = list(forms::check(&editor.table, stored).untied_tables());
-        if !untied.is_empty() {
-            let table = &editor.table.name;
-            let message = format!(
-                "check \"{name}\" judges the whole table {table}, under one lock, after a write to {untied}"
-            );
-            Error::new(SqlState::SUCCESS, message)
-                .hint("Only the affected rows are judged where a subquery's table is joined to the row on equality.")
-                .notice();
-        }
-    }
-    if trees.form.properties().index != Index::Required {
-        indexes::advise(&editor.table, definition, &trees);
-    }
 }

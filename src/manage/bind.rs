@@ -46,8 +46,9 @@ pub fn redefine(table: &Rc<Table>, old: Definition) -> Result<Definition> {
 pub fn define(table: &Rc<Table>, request: &Request, search_path: &[String]) -> Result<Definition> {
     let refuse = |error: Error| error.about(&table.name, &request.rule);
     request.vet_name().map_err(refuse)?;
+    let read = if request.is_form { bind_form } else { bind };
     let (bound, has_subquery) =
-        bind(table, &request.rule, request.filter.as_deref(), search_path).map_err(refuse)?;
+        read(table, &request.rule, request.filter.as_deref(), search_path).map_err(refuse)?;
     let form = forms::named(&bound.rule.form);
     let options = request
         .options
@@ -69,13 +70,48 @@ pub fn bind(
     filter: Option<&str>,
     search_path: &[String],
 ) -> Result<(Bound, bool)> {
-    let (parsed, roles) = forms::parse(rule)?;
+    let mut newer = forms::names();
+    newer.retain(|name| forms::named(name).properties().yields_to_function);
+    let calls_newer = |text: &str| rule::parse_condition(text, &newer).is_err();
+    let as_functions = calls_newer(rule)
+        .then(|| bind_with(table, rule, filter, search_path, &forms::reserved_names()));
+    as_functions
+        .and_then(Result::ok)
+        .map_or_else(|| bind_form(table, rule, filter, search_path), Ok)
+}
+
+/// Like [`bind`], but no function of the user's stands in for the rule's own form.
+pub fn bind_form(
+    table: &Table,
+    rule: &str,
+    filter: Option<&str>,
+    search_path: &[String],
+) -> Result<(Bound, bool)> {
+    let mut names = forms::reserved_names();
+    names.extend(
+        rule::first_word(rule)
+            .and_then(|word| forms::names().into_iter().find(|name| *name == word)),
+    );
+    // A form inside an expression is better told as that than as an unknown function.
+    bind_with(table, rule, filter, search_path, &names)
+        .map_err(|error| forms::parse(rule, &forms::names()).err().unwrap_or(error))
+}
+
+/// Only `names` are taken as forms.
+fn bind_with(
+    table: &Table,
+    rule: &str,
+    filter: Option<&str>,
+    search_path: &[String],
+    names: &[&str],
+) -> Result<(Bound, bool)> {
+    let (parsed, roles) = forms::parse(rule, names)?;
     let in_filter = |mut error: Error| {
         error.message = format!("in its filter: {}", error.message);
         error
     };
     let filter = filter
-        .map(|text| rule::parse_condition(text, &forms::names()))
+        .map(|text| rule::parse_condition(text, &forms::reserved_names()))
         .transpose()
         .map_err(in_filter)?;
     let binder = Binder::new(table.id);
@@ -83,10 +119,12 @@ pub fn bind(
         let bound = attempt(|| {
             let text = rule::with_blank_comments(text, pg::binder::has_standard_strings());
             let expression = binder.bind_as_written(&text, expectation(role));
-            let expression = expression.with_null_safe_in(role == Role::AggregateCondition);
             match role {
-                Role::BatchValue | Role::BatchKey => expression.json_as_jsonb(),
-                _ => expression,
+                Role::Assertion => expression.without_stars(),
+                Role::BatchValue | Role::BatchKey => {
+                    expression.with_null_safe_in(false).json_as_jsonb()
+                }
+                _ => expression.with_null_safe_in(role == Role::AggregateCondition),
             }
         });
         let expression = bound.map_err(|error| reword::in_expression(error, text, table))?;
@@ -109,7 +147,7 @@ pub fn bind(
 
 /// Whatever the server found wrong with the text is an invalid rule, apart from limits and
 /// privileges.
-fn as_refusal(mut error: Error) -> Error {
+pub(super) fn as_refusal(mut error: Error) -> Error {
     if !error.code.in_class("54") && error.code != SqlState::NO_PRIVILEGE {
         error.code = SqlState::INVALID_DEFINITION;
     }
@@ -183,6 +221,8 @@ fn vet_filter(trees: &Trees) -> Result<()> {
         Filter::NoSubquery if filter.contents().has_subquery => {
             Err(Error::invalid(format!("the filter of {name} cannot hold a subquery")))
         }
+        Filter::Refused => Err(Error::invalid(format!("{name} takes no filter"))
+            .hint("Put the condition in the rule.")),
         Filter::Any | Filter::Immutable | Filter::NoSubquery => Ok(()),
     }
 }

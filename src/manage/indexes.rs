@@ -1,20 +1,16 @@
-//! The index behind a `unique` check, and advice on the indexes that other checks would use.
+//! The index behind a `unique` check.
 
 use crate::catalog::definition::Definition;
 use crate::catalog::table::Table;
 use crate::check::trees::Trees;
-use crate::error::{Error, SqlState};
-use crate::pg::binder::{Binder, Expect};
 use crate::pg::expr::Expr;
 use crate::pg::index::{
-    KeyIndex, helps_with, {self},
+    KeyIndex, {self},
 };
-use crate::pg::layout::Layout;
-use crate::pg::links::Side;
-use crate::pg::relation::{Kind, Lock, Relation};
+use crate::pg::relation::{Lock, Relation};
 use crate::pg::session::{with_fixed_syntax, with_path};
 use crate::pg::{Oid, names, spi, trigger};
-use crate::rule::{Index, quote_name};
+use crate::rule::Index;
 
 /// Makes a plain index if none fits. A unique one would fail before the check could count, and
 /// would become a target for ON CONFLICT.
@@ -71,66 +67,4 @@ pub fn own(table: &Table, definition: &Definition) -> Option<Oid> {
 pub fn drop_own(table: &Table, definition: &mut Definition) {
     own(table, definition).into_iter().for_each(trigger::drop_index);
     definition.index = None;
-}
-
-/// Sends a NOTICE for each lookup that a write would make without an index.
-pub fn advise(table: &Table, definition: &Definition, trees: &Trees) {
-    let mut wanted: Vec<(Oid, Vec<Expr>)> = Vec::new();
-    let mut statements = table.run(|| {
-        with_fixed_syntax(&definition.bound.operator_path, || {
-            if trees.form.properties().index == Index::Advised {
-                wanted.push((table.id, trees.keys().to_vec()));
-            }
-            for link in trees
-                .expressions()
-                .into_iter()
-                .flat_map(Expr::links)
-                .filter(|link| !link.ties.is_empty())
-            {
-                let bind =
-                    |relation, side: &Side| Binder::new(relation).bind(&side.sql, Expect::Value);
-                wanted.push((
-                    link.relation,
-                    link.ties.iter().map(|tie| bind(link.relation, &tie.read)).collect(),
-                ));
-                if definition.options.guard {
-                    wanted.push((
-                        table.id,
-                        link.ties.iter().map(|tie| bind(table.id, &tie.judged)).collect(),
-                    ));
-                }
-            }
-            wanted
-                .iter()
-                .filter_map(|(relation, keys)| missing_index(*relation, keys))
-                .collect::<Vec<_>>()
-        })
-    });
-    statements.sort();
-    statements.dedup();
-    for statement in statements {
-        let message = format!(
-            "check \"{}\" reads a whole table on each write until you run: {statement}",
-            definition.name
-        );
-        Error::new(SqlState::SUCCESS, message).notice();
-    }
-}
-
-fn missing_index(relation: Oid, keys: &[Expr]) -> Option<String> {
-    let relation = Relation::open(relation, Lock::Read);
-    let indexable =
-        matches!(relation.kind(), Kind::Table | Kind::PartitionedTable | Kind::MaterializedView);
-    if !indexable || helps_with(&relation, keys) {
-        return None;
-    }
-    let layout = Layout::of(&relation);
-    let column =
-        |key: &Expr| match key.expanded().as_column().and_then(|number| layout.column(number)) {
-            Some(column) => quote_name(&column.name),
-            None => format!("({})", key.expanded().plain_sql(&relation.name())),
-        };
-    let columns: Vec<String> = keys.iter().map(column).collect();
-    let name = [relation.schema(), relation.name()].map(|name| quote_name(&name));
-    Some(format!("CREATE INDEX ON {} ({});", name.join("."), columns.join(", ")))
 }

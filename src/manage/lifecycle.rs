@@ -194,7 +194,7 @@ pub fn upgrade_definitions() {
                 let trees = attempt(|| editor.trees(definition)).ok();
                 let expressions = trees.as_ref().map(Trees::expressions);
                 needs::respell(table, &definition.name, expressions.as_deref());
-                super::record::record_harmless_inserts(table, definition, trees.as_ref());
+                super::record::record_harmless_inserts(table, definition);
             }
         }
     }

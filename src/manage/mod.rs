@@ -1,12 +1,15 @@
 //! Adding, changing and dropping checks, and keeping them whole under DDL.
 
+pub mod advice;
 pub mod apply;
+pub mod assertions;
 pub mod bind;
 pub mod ddl;
 pub mod diff;
 mod editor;
 mod indexes;
 pub mod lifecycle;
+mod notices;
 mod record;
 pub mod replay;
 mod reword;

@@ -2,29 +2,33 @@
 
 use crate::catalog::definition::Definition;
 use crate::catalog::store;
+use crate::catalog::table::Table;
+use crate::check::Check;
 use crate::check::trees::Trees;
+use crate::forms;
 use crate::pg::Oid;
-use crate::pg::expr::Expr;
-use crate::pg::links::Link;
+use std::rc::Rc;
 
 /// `trees` are `None` for a check that could not be bound.
 pub fn record(table: Oid, definition: &Definition, trees: Option<&Trees>) {
     store::record(table, definition, &trees.map(Trees::expressions).unwrap_or_default());
-    record_harmless_inserts(table, definition, trees);
+    record_harmless_inserts(table, definition);
 }
 
 /// Without this, an insert would have to lock each guarded table to read its checks.
-pub fn record_harmless_inserts(table: Oid, definition: &Definition, trees: Option<&Trees>) {
+pub fn record_harmless_inserts(table: Oid, definition: &Definition) {
     if !definition.options.guard {
         return;
     }
-    let mut links: Vec<Link> = Vec::new();
-    if let Some(trees) = trees {
-        links.extend(trees.rule.terms.iter().flat_map(Expr::links));
-        links.extend(trees.filter.iter().flat_map(Expr::links).map(Link::in_filter));
+    // The catalog is asked whether it is validated, which can change with no new record.
+    let validated = Definition { validated: true, ..definition.clone() };
+    let check = Check::unstored(&Rc::new(Table::plain(table)), &validated, forms::of(definition));
+    let mut harmless = check.watched().to_vec();
+    for search in check.compiled().iter().flat_map(|compiled| &compiled.search) {
+        let harmed =
+            search.sites().filter(|(site, _)| search.watch(&check, *site, false).harm.addition);
+        let harmed = harmed.filter(|(site, _)| Some(*site) != search.own_site());
+        harmed.for_each(|(_, table)| harmless.retain(|read| read.to_u32() != table.relation));
     }
-    let is_harmed =
-        |read: &Oid| links.iter().any(|link| link.relation == *read && link.threat.addition);
-    let harmless = links.iter().map(|link| link.relation).filter(|read| !is_harmed(read));
-    store::ignore_inserts(table, &definition.name, &harmless.collect());
+    store::ignore_inserts(table, &definition.name, &harmless);
 }

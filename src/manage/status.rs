@@ -46,7 +46,7 @@ pub fn status(table: Oid, name: &str) -> Option<Trouble> {
         if let Some(error) = rehearsal_error(check) {
             return broken(format!("it cannot run: {}", error.message));
         }
-        let watched = compiled.links.iter().map(|link| trigger_trouble(link.relation, None));
+        let watched = check.watched().iter().map(|read| trigger_trouble(*read, None));
         if let Some(problem) = [trigger_trouble(table, Some(&check.definition))]
             .into_iter()
             .chain(watched)
@@ -67,7 +67,7 @@ fn rehearsal_error(check: &Check) -> Option<Error> {
     let compiled = check.compiled().ok()?;
     let reads_its_table = match check.properties().index {
         Index::Required => !check.resources().ok()?.indexes.is_empty(),
-        Index::Unused | Index::Advised => {
+        Index::Unused | Index::Advised | Index::AdvisedOnFirst => {
             matches!(check.properties().subject, Subject::Group | Subject::Table)
         }
     };

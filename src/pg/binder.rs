@@ -9,7 +9,7 @@ use pgrx::pg_sys::{self as sys, Node, NodeTag, Oid, ParseExprKind};
 use super::error::{catch, catch_only};
 use super::expr::Expr;
 use super::memory::Arena;
-use super::nodes::{cast, items};
+use super::nodes::{cast, items, list_of};
 use super::relation::{Lock, Relation};
 use super::text::allocated;
 use crate::error::{Error, SqlState};
@@ -29,6 +29,8 @@ pub enum Expect {
     Value,
     Condition,
     AggregateCondition,
+    /// A condition that cannot see the row.
+    Standalone,
 }
 
 impl Binder {
@@ -50,7 +52,9 @@ impl Binder {
         let relation = Relation::open(self.relation, Lock::Read);
         let kind = match expect {
             Expect::AggregateCondition => ParseExprKind::EXPR_KIND_HAVING,
-            Expect::Value | Expect::Condition => ParseExprKind::EXPR_KIND_WHERE,
+            Expect::Value | Expect::Condition | Expect::Standalone => {
+                ParseExprKind::EXPR_KIND_WHERE
+            }
         };
         // SAFETY: the parser's own sequence for a policy's expression, on an open relation. All
         // of it is allocated in the arena, which the result keeps alive.
@@ -67,7 +71,8 @@ impl Binder {
                 false,
                 true,
             );
-            sys::addNSItemToQuery(state, item, false, true, true);
+            let is_visible = expect != Expect::Standalone;
+            sys::addNSItemToQuery(state, item, false, is_visible, is_visible);
             let mut node = sys::transformExpr(state, parse_one(state), kind);
             if expect != Expect::Value {
                 node = sys::coerce_to_boolean(state, node, c"a check".as_ptr());
@@ -80,6 +85,49 @@ impl Binder {
         // SAFETY: the node was just made in this binder's arena.
         unsafe { Expr::new(self, node) }
     }
+}
+
+/// The relations that an expression's text names, in order. None is locked.
+pub fn relations_named(text: &str) -> Vec<Oid> {
+    #[derive(Default)]
+    struct Found {
+        names: Vec<*mut sys::RangeVar>,
+        ctes: Vec<*mut sys::CommonTableExpr>,
+    }
+    #[pgrx::pg_guard]
+    unsafe extern "C-unwind" fn step(node: *mut Node, found: *mut std::ffi::c_void) -> bool {
+        // SAFETY: the context is the `Found` below, and each cast follows its tag.
+        unsafe {
+            match node.as_ref().map(|node| node.type_) {
+                Some(NodeTag::T_RangeVar) => (*found.cast::<Found>()).names.push(node.cast()),
+                Some(NodeTag::T_CommonTableExpr) => (*found.cast::<Found>()).ctes.push(node.cast()),
+                _ => {}
+            }
+            super::sys::raw_expression_tree_walker(node, step, found)
+        }
+    }
+    // SAFETY: walks a raw expression, and looks names up as the parser would.
+    super::memory::with_scratch(|| unsafe {
+        let (state, mut found) = (sys::make_parsestate(ptr::null_mut()), Found::default());
+        (*state).p_sourcetext = allocated(text);
+        super::sys::raw_expression_tree_walker(
+            list_of([parse_one(state)]).cast(),
+            step,
+            (&raw mut found).cast(),
+        );
+        let is_cte = |name: &sys::RangeVar| {
+            let is_it = |cte: &*mut sys::CommonTableExpr| {
+                CStr::from_ptr((**cte).ctename) == CStr::from_ptr(name.relname)
+            };
+            name.schemaname.is_null() && found.ctes.iter().any(is_it)
+        };
+        let mut names: Vec<_> = found.names.iter().filter(|name| !is_cte(&***name)).collect();
+        names.sort_by_key(|name| (***name).location);
+        let look_up = |name: &*mut sys::RangeVar| {
+            sys::RangeVarGetRelidExtended(*name, 0, 0, None, ptr::null_mut())
+        };
+        names.into_iter().map(look_up).collect()
+    })
 }
 
 /// `standard_conforming_strings`

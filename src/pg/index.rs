@@ -6,13 +6,14 @@ use pgrx::pg_sys::{self as sys, Node, NodeTag, Oid};
 
 use super::expr::Expr;
 use super::keys::operators;
-use super::links::JoinKey;
 use super::nodes::{cast, items, without_relabel};
 use super::relation::{Lock, Relation};
 use super::row::Row;
 use super::row_type::{Verified, can_pass_as};
 use super::sys as port;
 use super::text::allocated;
+use crate::affected::Reference;
+use crate::affected::query::Method;
 
 pub(super) const EQUAL: i16 = sys::BTEqualStrategyNumber as i16;
 
@@ -72,10 +73,59 @@ fn comparable(expressions: &[Expr]) -> Vec<Expr> {
     expressions.iter().map(|expression| expression.expanded().planned()).collect()
 }
 
-/// Whether some index of any kind starts with one of `keys`.
-pub fn helps_with(table: &Relation, keys: &[Expr]) -> bool {
-    let keys = comparable(keys);
-    valid_indexes(table).any(|index| keys.iter().any(|key| is_key(index_keys(&index)[0], key)))
+/// How well a table's indexes serve a search, from worst to best.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Support {
+    None,
+    Partial,
+    Full,
+    /// It finds at most one row.
+    Unique,
+}
+
+/// For a search by these expressions, among the rows that pass `filter`.
+pub fn support(table: &Relation, wanted: &[(Method, Expr)], filter: Option<&Expr>) -> Support {
+    let keys = comparable(&wanted.iter().map(|(_, key)| key.clone()).collect::<Vec<_>>());
+    let filter = filter.map(|filter| filter.expanded().planned());
+    let of_index = |index: Relation| {
+        // SAFETY: the index is open, and the filter is a planned condition over its table.
+        let (kind, is_unique, covers) = unsafe {
+            let implied = filter
+                .as_ref()
+                .map_or(ptr::null_mut(), |it| sys::make_ands_implicit(it.node.cast()));
+            let covers = sys::predicate_implied_by(
+                sys::RelationGetIndexPredicate(index.raw()),
+                implied,
+                false,
+            );
+            ((*(*index.raw()).rd_rel).relam, (*(*index.raw()).rd_index).indisunique, covers)
+        };
+        let serves = |method| match method {
+            Method::Equal => kind != sys::BRIN_AM_OID,
+            Method::Ordered => [sys::BTREE_AM_OID, sys::GIST_AM_OID].contains(&kind),
+            Method::Gist => [sys::GIST_AM_OID, sys::SPGIST_AM_OID].contains(&kind),
+            Method::Gin => kind == sys::GIN_AM_OID,
+        };
+        let columns = index_keys(&index);
+        let matched = columns.iter().map(|column| {
+            (0..keys.len()).find(|key| serves(wanted[*key].0) && is_key(*column, &keys[*key]))
+        });
+        let used: Vec<usize> = match kind == sys::BTREE_AM_OID {
+            true => matched.map_while(|key| key).collect(),
+            false => matched.flatten().collect(),
+        };
+        let finds_one = is_unique
+            && used.len() == columns.len()
+            && used.iter().all(|key| wanted[*key].0 == Method::Equal);
+        match used.len() {
+            _ if !covers => Support::None,
+            0 => Support::None,
+            _ if finds_one => Support::Unique,
+            count if count >= keys.len() => Support::Full,
+            _ => Support::Partial,
+        }
+    };
+    valid_indexes(table).map(of_index).max().unwrap_or(Support::None)
 }
 
 impl KeyIndex {
@@ -91,18 +141,18 @@ impl KeyIndex {
     }
 
     /// Prepares an index on the table that a subquery reads to be searched with the checked table's
-    /// rows, by the columns that `ties` equate with its keys.
-    /// `None` unless each tie's operator is one that the index can search by.
-    pub fn tied_by(mut self, ties: &[JoinKey]) -> Option<Self> {
+    /// rows, by the columns that `reference` equates with its keys.
+    /// `None` unless each operator is one that the index can search by.
+    pub fn tied_by(mut self, reference: &Reference) -> Option<Self> {
         for column in &mut self.columns {
-            let tie = &ties[column.key];
+            let ([_, own], parent_is_left, equality) = &reference.keys[column.key];
+            let written = Oid::from_u32(equality.operator);
             let (mut strategy, mut indexed, mut other) = (0, Oid::INVALID, Oid::INVALID);
             // SAFETY: catalog lookups; the last is made only for a member of the family.
             unsafe {
-                let operator =
-                    if tie.read_is_left { tie.operator } else { sys::get_commutator(tie.operator) };
+                let operator = if *parent_is_left { written } else { sys::get_commutator(written) };
                 if sys::get_op_opfamily_strategy(operator, column.family) != i32::from(EQUAL)
-                    || !same_equality(tie.collation, column.collation)
+                    || !same_equality(equality.collation.into(), column.collation)
                 {
                     return None;
                 }
@@ -116,7 +166,7 @@ impl KeyIndex {
                 );
                 (column.equality, column.other_type) = (sys::get_opcode(operator), other);
             }
-            column.key = tie.judged.columns[0] as usize - 1;
+            column.key = *own as usize - 1;
         }
         Some(Self { verified: Verified::default(), ..self })
     }
@@ -221,7 +271,7 @@ pub fn create_regardless(table: Oid, sql: &str) {
 }
 
 /// All deterministic collations agree on which strings are equal.
-fn same_equality(left: Oid, right: Oid) -> bool {
+pub(super) fn same_equality(left: Oid, right: Oid) -> bool {
     let by_bytes = |collation| {
         // SAFETY: a catalog lookup, which raises for an unknown collation.
         collation != Oid::INVALID && unsafe { sys::get_collation_isdeterministic(collation) }

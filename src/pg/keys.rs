@@ -124,6 +124,12 @@ impl Hasher {
         Self::new(keys.columns().take(width).map(function).collect::<Vec<_>>())
     }
 
+    /// By its type's default equality, for the first column of rows like this.
+    pub fn for_first_of(row: Row) -> Self {
+        let column = row.attribute(0);
+        Self::new([(operators(column.atttypid).hash, column.attcollation)])
+    }
+
     pub fn hash(&self, keys: Row) -> u32 {
         let fits = |(index, function): (usize, &Option<Support>)| {
             // SAFETY: the struct lives in our arena.

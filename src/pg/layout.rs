@@ -99,6 +99,27 @@ impl Layout {
         }
     }
 
+    /// Columns called `k1`, `k2` and so on, each with its type and its collation.
+    pub fn of_keys(keys: &[[Oid; 2]]) -> Rc<Self> {
+        assert!(keys.len() <= i16::MAX as usize);
+        // SAFETY: each entry of the new descriptor is filled in before it is copied.
+        with_scratch(|| unsafe {
+            let descriptor = sys::CreateTemplateTupleDesc(keys.len() as i32);
+            for ([type_id, collation], number) in keys.iter().zip(1..) {
+                sys::TupleDescInitEntry(
+                    descriptor,
+                    number,
+                    allocated(&format!("k{number}")),
+                    *type_id,
+                    -1,
+                    0,
+                );
+                sys::TupleDescInitEntryCollation(descriptor, number, *collation);
+            }
+            Self::copy(descriptor)
+        })
+    }
+
     /// These columns, and then text columns called `notes`.
     pub fn with_notes(&self, notes: &[&str]) -> Rc<Self> {
         let width = self.row_type.width() as i16;

@@ -13,7 +13,8 @@ pub(super) const STEPPED_BACK_TRANSACTION: u16 = FIRST_SPACE - 2;
 pub enum Mode {
     /// On a whole space: "I hold some of its keys shared."
     IntentShared = sys::RowShareLock as isize,
-    /// On a whole space: "I hold some of its keys exclusively."
+    /// On a whole space: "I hold some of its keys exclusively." On a key, it conflicts with `Shared`
+    /// but not with itself.
     IntentExclusive = sys::RowExclusiveLock as isize,
     Shared = sys::ShareLock as isize,
     Exclusive = sys::ExclusiveLock as isize,
@@ -36,13 +37,32 @@ impl Target {
 
 /// Waits for the lock, obeying cancels and `lock_timeout`. True if it was not held already.
 pub fn acquire(target: Target, mode: Mode) -> bool {
+    ask_for(target, mode, false) == Some(true)
+}
+
+/// Like [`acquire`], but `None` where that would wait.
+pub fn try_acquire(target: Target, mode: Mode) -> Option<bool> {
+    ask_for(target, mode, true)
+}
+
+fn ask_for(target: Target, mode: Mode, gives_up: bool) -> Option<bool> {
+    // SAFETY: any advisory tag can be locked, and the transaction's end releases it.
+    match unsafe { sys::LockAcquire(&tag(target), mode as i32, false, gives_up) } {
+        sys::LockAcquireResult::LOCKACQUIRE_NOT_AVAIL => None,
+        result => Some(result == sys::LockAcquireResult::LOCKACQUIRE_OK),
+    }
+}
+
+/// Undoes one acquisition, made in this subtransaction or one that it has absorbed.
+pub fn release(target: Target, mode: Mode) {
+    // SAFETY: the server only warns of a lock that is not held.
+    unsafe { sys::LockRelease(&tag(target), mode as i32, false) };
+}
+
+fn tag(target: Target) -> sys::LOCKTAG {
     // A very high space number wraps round onto a low one, which causes extra waits but no harm.
     let space = FIRST_SPACE + target.space % FIRST_SPACE * 2 + u16::from(target.key.is_some());
-    let tag = advisory_tag(target.check, target.key.unwrap_or(0), space);
-    // SAFETY: any advisory tag can be locked, and the transaction's end releases it.
-    unsafe {
-        sys::LockAcquire(&tag, mode as i32, false, false) == sys::LockAcquireResult::LOCKACQUIRE_OK
-    }
+    advisory_tag(target.check, target.key.unwrap_or(0), space)
 }
 
 pub(super) fn advisory_tag(first: u32, second: u32, space: u16) -> sys::LOCKTAG {

@@ -146,3 +146,68 @@ unsafe extern "C-unwind" fn rewrite_step(node: *mut Node, context: *mut c_void) 
         ((*rewrite).change)(copied, (*rewrite).query)
     }
 }
+
+/// A copy of an expression's top node, with what `change` makes of each operand.
+pub unsafe fn map_operands(
+    node: *mut Node,
+    mut change: impl FnMut(*mut Node) -> *mut Node,
+) -> *mut Node {
+    type Change<'a> = &'a mut dyn FnMut(*mut Node) -> *mut Node;
+    #[pg_guard]
+    unsafe extern "C-unwind" fn step(node: *mut Node, context: *mut c_void) -> *mut Node {
+        // SAFETY: `context` is the closure below, which nothing else is using.
+        if node.is_null() { node } else { unsafe { (*context.cast::<Change>())(node) } }
+    }
+    let mut change: Change = &mut change;
+    // SAFETY: the caller passes an analysed expression.
+    unsafe { port::expression_tree_mutator(node, step, (&raw mut change).cast()) }
+}
+
+/// Whether any node of the tree is one that `is_wanted`.
+pub unsafe fn contains(node: *mut Node, is_wanted: impl Fn(&Node) -> bool) -> bool {
+    let mut found = false;
+    // SAFETY: the caller passes null or an analysed tree, and the walk shows live nodes.
+    unsafe {
+        walk(node, |node, _| {
+            found |= is_wanted(&*node);
+            !found
+        });
+    }
+    found
+}
+
+/// The operands of nested ANDs, or of nested ORs.
+pub unsafe fn operands(node: *mut Node, operator: sys::BoolExprType::Type) -> Vec<*mut Node> {
+    let (mut found, mut waiting) = (Vec::new(), vec![node]);
+    while let Some(node) = waiting.pop() {
+        // SAFETY: the caller passes null or a live expression.
+        unsafe {
+            match cast::<sys::BoolExpr>(node, NodeTag::T_BoolExpr) {
+                Some(all) if all.boolop == operator => waiting.extend(items(all.args).iter().rev()),
+                _ => found.extend((!node.is_null()).then_some(node)),
+            }
+        }
+    }
+    found
+}
+
+/// AND or OR of any number of conditions but none, or NOT of one.
+pub unsafe fn combine(operator: sys::BoolExprType::Type, parts: Vec<*mut Node>) -> *mut Node {
+    match parts[..] {
+        [only] if operator != sys::BoolExprType::NOT_EXPR => only,
+        // SAFETY: the caller passes boolean expressions.
+        _ => unsafe { sys::makeBoolExpr(operator, list_of(parts), -1).cast() },
+    }
+}
+
+/// `value IS NULL`, which does not look inside a composite value.
+pub fn null_test(value: *mut Node) -> *mut Node {
+    allocate(sys::NullTest {
+        xpr: sys::Expr { type_: NodeTag::T_NullTest },
+        arg: value.cast(),
+        nulltesttype: sys::NullTestType::IS_NULL,
+        argisrow: false,
+        location: -1,
+    })
+    .cast()
+}

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::ffi::{CStr, c_int};
 use std::ptr;
 
-use pgrx::pg_sys::{self as sys, BoolExprType, Node, NodeTag, NullTestType, SubLinkType};
+use pgrx::pg_sys::{self as sys, BoolExprType, Node, NodeTag, SubLinkType};
 
 use super::expr::Expr;
-use super::nodes::{allocate, cast, copy, items, list_of, rewrite, walk};
+use super::nodes::{allocate, cast, combine, copy, items, null_test, rewrite, walk};
 use super::sys as port;
 use crate::error::{Error, SqlState};
 
@@ -57,6 +57,32 @@ impl Expr {
                         Some(Deep::TestedForTrue) => null_safe(link, grouped, false),
                         None => null_safe(link, grouped, true),
                     }
+                })
+            })
+        }
+    }
+}
+
+impl Expr {
+    /// Without the columns of `EXISTS (SELECT * ...)`, on all of which the rule would depend. Other
+    /// select lists stay, for an assertion's sample.
+    pub fn without_stars(&self) -> Self {
+        // SAFETY: an analysed SubLink holds a Query. The columns of a `*` all have its place in the text.
+        unsafe {
+            self.derive(|tree| {
+                rewrite(tree, |node, _| {
+                    let Some(link) = cast::<sys::SubLink>(node, NodeTag::T_SubLink) else {
+                        return node;
+                    };
+                    let query = &*link.subselect.cast::<sys::Query>();
+                    let targets = items::<sys::TargetEntry>(query.targetList);
+                    let places: Vec<c_int> =
+                        targets.iter().map(|it| sys::exprLocation((**it).expr.cast())).collect();
+                    let has_star = places.windows(2).any(|pair| pair[0] == pair[1] && pair[0] >= 0);
+                    if has_star || link.subLinkType != SubLinkType::EXISTS_SUBLINK {
+                        forget_column_names(link);
+                    }
+                    node
                 })
             })
         }
@@ -120,13 +146,13 @@ unsafe fn forget_column_names(link: &sys::SubLink) {
 }
 
 /// Under EXISTS, `SELECT *` would make the rule depend on every column.
-fn drop_results(query: &mut sys::Query) {
+pub(super) fn drop_results(query: &mut sys::Query) {
     query.targetList = ptr::null_mut();
     query.sortClause = ptr::null_mut();
     query.distinctClause = ptr::null_mut();
 }
 
-fn is_grouped(query: &sys::Query) -> bool {
+pub(super) fn is_grouped(query: &sys::Query) -> bool {
     query.hasAggs
         || !query.groupClause.is_null()
         || !query.groupingSets.is_null()
@@ -144,14 +170,6 @@ pub(super) fn is_plain(query: &sys::Query) -> bool {
         && query.limitOffset.is_null()
 }
 
-unsafe fn combine(operator: BoolExprType::Type, parts: Vec<*mut Node>) -> *mut Node {
-    match parts[..] {
-        [only] => only,
-        // SAFETY: the caller passes boolean expressions.
-        _ => unsafe { sys::makeBoolExpr(operator, list_of(parts), -1).cast() },
-    }
-}
-
 unsafe fn null_safe(link: &mut sys::SubLink, grouped: bool, as_exists: bool) -> *mut Node {
     // SAFETY: an IN's test is one operator, or an AND of one for each column. Each has a part of
     // the left side first, and then a Param that stands for a column of the subquery.
@@ -161,16 +179,7 @@ unsafe fn null_safe(link: &mut sys::SubLink, grouped: bool, as_exists: bool) -> 
             None => vec![link.testexpr.cast()],
         };
         let left: Vec<*mut Node> = comparisons.iter().map(|each| items((**each).args)[0]).collect();
-        let is_null = |part: &*mut Node| -> *mut Node {
-            allocate(sys::NullTest {
-                xpr: sys::Expr { type_: NodeTag::T_NullTest },
-                arg: copy(*part).cast(),
-                nulltesttype: NullTestType::IS_NULL,
-                argisrow: false,
-                location: -1,
-            })
-            .cast()
-        };
+        let is_null = |part: &*mut Node| null_test(copy(*part));
         let any_null = combine(BoolExprType::OR_EXPR, left.iter().map(is_null).collect());
         let unknown =
             combine(BoolExprType::AND_EXPR, vec![any_null, sys::makeBoolConst(false, true)]);

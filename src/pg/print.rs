@@ -24,7 +24,7 @@ impl Expr {
         // SAFETY: the node is an expression over the binder's relation.
         self.binder
             .arena
-            .enter(|| unsafe { print(self.node, self.binder.relation, alias, qualified, false) })
+            .enter(|| unsafe { print(self.node, self.binder.relation, alias, qualified) })
     }
 
     /// Whole rows of `row_type` get a cast: over a batch they would be anonymous records.
@@ -94,16 +94,10 @@ unsafe fn forget_column_aliases(query: &sys::Query) {
     }
 }
 
-pub(super) unsafe fn print(
-    node: *mut Node,
-    relation: Oid,
-    alias: &str,
-    qualified: bool,
-    all_casts: bool,
-) -> String {
+unsafe fn print(node: *mut Node, relation: Oid, alias: &str, qualified: bool) -> String {
     // SAFETY: the caller passes an expression whose only relation is `relation`.
     unsafe {
         let context = sys::deparse_context_for(allocated(alias), relation);
-        from_server(sys::deparse_expression(node, context, qualified, all_casts))
+        from_server(sys::deparse_expression(node, context, qualified, false))
     }
 }

@@ -5,14 +5,17 @@ use std::rc::Rc;
 
 use pgrx::pg_sys::{self as sys, Datum, Node};
 
+use super::binder::ROW;
 use super::expr::{Expr, require_column_types};
 use super::layout::{Column, Layout};
 use super::memory::{Arena, Current, with_scratch};
-use super::nodes::{copy, list_of};
+use super::nodes::{copy, items, list_of};
+use super::null_safe::is_plain;
+use super::query::{analyse, input_name};
 use super::relation::Relation;
 use super::row::{Row, Slot};
 use super::row_type::RowType;
-use super::store::Cursor;
+use super::store::{Cursor, Rows};
 use super::sys::unguarded;
 
 /// No boolean has this value, so it marks a result that has not been computed.
@@ -34,6 +37,25 @@ impl Program {
         let nodes: Vec<*mut Node> = planned.iter().map(|expression| expression.node).collect();
         // SAFETY: the nodes are planned, and `planned` keeps them alive.
         unsafe { Self::from_nodes(&nodes, input) }
+    }
+
+    /// The expressions must be over rows called [`ROW`], and be of one row alone.
+    pub fn over(input: &Rc<Layout>, expressions: &[String]) -> Self {
+        let sql = format!("SELECT {} FROM {} {ROW}", expressions.join(", "), input_name(0));
+        let none = Rows::new(input);
+        // SAFETY: the query's one entry has the layout, and its targets are shown to be plain.
+        with_scratch(|| unsafe {
+            let query = &*analyse(&sql, [&none][..].into());
+            assert!(
+                !query.hasSubLinks && is_plain(query) && items::<Node>(query.rtable).len() == 1
+            );
+            let planned =
+                |target: *mut sys::TargetEntry| sys::expression_planner((*target).expr).cast();
+            Self::from_nodes(
+                &items(query.targetList).into_iter().map(planned).collect::<Vec<_>>(),
+                input,
+            )
+        })
     }
 
     /// Computes a generated column.

@@ -145,30 +145,20 @@ pub struct Analysed {
 impl Analysed {
     /// `relations` are those that the query is known to name.
     pub fn new(sql: &str, inputs: Inputs, relations: &[Oid]) -> Self {
-        let types = inputs.types();
+        // SAFETY: that is what `analyse` gives.
+        unsafe { Self::build(sql, relations, || analyse(sql, inputs)) }
+    }
+
+    /// `make` must give a SELECT that has been analysed, and not rewritten, in the current context.
+    pub(super) unsafe fn build(
+        sql: &str,
+        relations: &[Oid],
+        make: impl FnOnce() -> *mut sys::Query,
+    ) -> Self {
         let (arena, watch, source) = (Arena::lasting(), Watch::new(), to_server(sql));
         relations.iter().for_each(|relation| watch.relation(*relation));
-        // SAFETY: the server's own sequence; the trees stay in the arena.
-        let tree = arena.enter(|| unsafe {
-            let raw = super::binder::parse(&source, sys::RawParseMode::RAW_PARSE_DEFAULT);
-            let [raw] = items::<sys::RawStmt>(raw)[..] else { not_a_select() };
-            let trees = sys::pg_analyze_and_rewrite_fixedparams(
-                raw,
-                source.as_ptr(),
-                types.as_ptr(),
-                types.len() as c_int,
-                environment(inputs.rows),
-            );
-            match items::<sys::Query>(trees)[..] {
-                [tree]
-                    if (*tree).commandType == sys::CmdType::CMD_SELECT
-                        && !(*tree).hasModifyingCTE =>
-                {
-                    tree
-                }
-                _ => not_a_select(),
-            }
-        });
+        // SAFETY: a SELECT is rewritten to one query, which stays in the arena.
+        let tree = arena.enter(|| unsafe { items(sys::pg_rewrite_query(make()))[0] });
         Self { tree, source, watch, locked: Locked::now(), arena }
     }
 
@@ -214,6 +204,23 @@ impl Analysed {
             watch: self.watch,
             _arena: arena,
         }
+    }
+}
+
+/// One SELECT that writes nothing, in the current memory context.
+pub(super) fn analyse(sql: &str, inputs: Inputs) -> *mut sys::Query {
+    let (types, source) = (inputs.types(), to_server(sql));
+    // SAFETY: the server's own sequence. The tree keeps no pointer to the text.
+    unsafe {
+        let raw = super::binder::parse(&source, sys::RawParseMode::RAW_PARSE_DEFAULT);
+        let [raw] = items::<sys::RawStmt>(raw)[..] else { not_a_select() };
+        let (count, inputs) = (types.len() as c_int, environment(inputs.rows));
+        let tree =
+            sys::parse_analyze_fixedparams(raw, source.as_ptr(), types.as_ptr(), count, inputs);
+        if (*tree).commandType != sys::CmdType::CMD_SELECT || (*tree).hasModifyingCTE {
+            not_a_select();
+        }
+        tree
     }
 }
 

@@ -19,9 +19,12 @@ macro_rules! guarded {
     )*};
 }
 
+pub type Walker = unsafe extern "C-unwind" fn(*mut Node, *mut c_void) -> bool;
 pub type Mutator = unsafe extern "C-unwind" fn(*mut Node, *mut c_void) -> *mut Node;
 
 guarded! {
+    #[cfg_attr(not(feature = "pg15"), link_name = "raw_expression_tree_walker_impl")]
+    fn raw_expression_tree_walker(node: *mut Node, walker: Walker, context: *mut c_void) -> bool;
     fn find_all_inheritors(parent: Oid, lock: c_int, parents: *mut *mut List) -> *mut List;
     fn get_partition_ancestors(relation: Oid) -> *mut List;
     fn IncrementVarSublevelsUp(node: *mut Node, delta: c_int, min_level: c_int);
@@ -186,5 +189,16 @@ pub unsafe fn merge_actions_on_rows(target: *mut sys::ResultRelInfo) -> [*mut sy
         .map(|kind| (*target).ri_MergeActions[kind as usize]);
         #[cfg(any(feature = "pg15", feature = "pg16"))]
         return [(*target).ri_matchedMergeAction, std::ptr::null_mut()];
+    }
+}
+
+/// What the columns of a GROUP BY's own entry stand for. Other entries have none.
+pub fn group_expressions(entry: &sys::RangeTblEntry) -> *mut List {
+    #[cfg(feature = "pg18")]
+    return entry.groupexprs;
+    #[cfg(not(feature = "pg18"))]
+    {
+        let _ = entry;
+        std::ptr::null_mut()
     }
 }

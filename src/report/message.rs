@@ -211,6 +211,7 @@ mod tests {
             column: column.into(),
             value,
             essential,
+            shown: None,
             sources: Vec::new(),
             visible,
         };

@@ -69,6 +69,11 @@ pub enum Finding {
         values: u64,
     },
     Condition,
+    /// What an assertion finds. One that is not about rows fails by one.
+    Offenders {
+        are_rows: bool,
+    },
+    Cycles,
     CouldNotRun(Box<Error>),
 }
 
@@ -144,6 +149,12 @@ impl Verdict {
             }
             Finding::Condition if self.ok() => format!("holds for the {scope}'s {rows}"),
             Finding::Condition => format!("false for the {scope}'s {rows}"),
+            Finding::Offenders { .. } if self.ok() => "holds".to_owned(),
+            Finding::Offenders { are_rows: true } => format!("false for {rows}"),
+            Finding::Offenders { are_rows: false } => "false".to_owned(),
+            Finding::Cycles => {
+                format!("{failing} of {} rows are in a cycle", grouped(self.checked))
+            }
             Finding::CouldNotRun(error) => {
                 return format!("{rule} could not run: {}", shorten(&error.message));
             }

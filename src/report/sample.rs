@@ -20,8 +20,10 @@ pub struct Cell {
     pub value: Value,
     /// Part of the key, or named by the rule.
     pub essential: bool,
-    /// The numbers of the table's columns that the value comes from.
-    pub sources: Vec<i16>,
+    /// For a line of text, in place of the value.
+    pub shown: Option<String>,
+    /// The tables and the numbers of the columns that the value comes from.
+    pub sources: Vec<(u32, i16)>,
     /// The writer may read it. The table's owner sees the others too, in `croft.failures`.
     pub visible: bool,
 }
@@ -66,6 +68,9 @@ fn line(row: &[Cell], ellipsis: &str) -> String {
 fn show(cell: &Cell, ellipsis: &str) -> String {
     // A key is of no use cut short, and a UUID has 36 characters.
     let chars = if cell.essential { 2 * SHOWN_VALUE_CHARS } else { SHOWN_VALUE_CHARS };
+    if let Some(shown) = &cell.shown {
+        return cut(shown, LONGEST_LINE_CHARS, ellipsis);
+    }
     match &cell.value {
         Value::Null => "NULL".to_owned(),
         Value::String(text) => Value::String(cut(text, chars, ellipsis)).to_string(),

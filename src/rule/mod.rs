@@ -16,9 +16,12 @@ use std::fmt;
 pub use number::{Bounds, Rate, count};
 pub use options::{KEY_FORMS, OnFailure, Options, Request};
 pub use parse::{Call, parse, parse_condition};
-pub use properties::{Filter, Index, Locks, Properties, Quarantine, Role, Subject, Timing};
+pub use properties::{Cost, Filter, Index, Properties, Quarantine, Role, Subject, Timing};
 pub use scan::scan_within;
-pub use tokens::{Rename, quote_name, respellings, spells_whole_row, with_blank_comments, word_at};
+pub use tokens::{
+    Rename, first_word, parameters, quote_name, respellings, spells_whole_row, with_blank_comments,
+    word_at,
+};
 
 /// The form of a rule that is a plain condition, and so has no form's name around it.
 pub const EXPRESSION: &str = "expression";

@@ -105,6 +105,7 @@ impl Options {
         has_subquery: bool,
         all: &[&Properties],
     ) -> Result<Self> {
+        self.guard |= form.subject == Subject::Database;
         type Test = fn(&Properties) -> bool;
         let moves_rows: Test =
             |form| matches!(form.quarantine, Quarantine::FailingRows | Quarantine::RepeatedKeys);
@@ -148,6 +149,10 @@ impl Options {
                 "deferred does not go with quarantine or a tolerance",
             ),
             (
+                form.subject == Subject::Database && !has_subquery,
+                "an assertion must have a subquery",
+            ),
+            (
                 self.guard && (!has_subquery || form.is_batch_form()),
                 "guard fits only rules with a subquery, and no batch form",
             ),
@@ -180,6 +185,8 @@ pub struct Request {
     pub not_valid: bool,
     /// One of the two checks that a key implies.
     pub key: bool,
+    /// The rule is a form, even if the user has a function of that name.
+    pub is_form: bool,
 }
 
 impl Request {

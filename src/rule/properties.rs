@@ -11,6 +11,8 @@ pub struct Properties {
     /// Sample arguments, shown when a rule has the wrong ones.
     pub example: &'static str,
     pub named_arguments: &'static [&'static str],
+    /// Its name was free in 0.1.0, so a user's own function that fits the call is meant instead.
+    pub yields_to_function: bool,
     pub subject: Subject,
     /// That of the native constraint which is most like it.
     pub sql_state: SqlState,
@@ -18,7 +20,7 @@ pub struct Properties {
     pub quarantine: Quarantine,
     pub filter: Filter,
     pub index: Index,
-    pub locks: Locks,
+    pub cost: Cost,
     /// Removing a row can break it.
     pub judges_deletes: bool,
     /// It needs the old version of an updated row.
@@ -37,6 +39,8 @@ pub enum Subject {
     /// The table as a whole. An empty one is excused when the check is added, and `begin_load`
     /// suspends the check.
     Table,
+    /// Any tables, among which its own is nothing special. It is always guarded.
+    Database,
 }
 
 /// When it is judged, and whether `deferred` can change that.
@@ -65,6 +69,7 @@ pub enum Filter {
     Any,
     NoSubquery,
     Immutable,
+    Refused,
 }
 
 /// Its need of an index on its keys.
@@ -73,17 +78,23 @@ pub enum Index {
     Unused,
     /// A missing one gets a NOTICE.
     Advised,
+    /// The same, for its first key alone.
+    AdvisedOnFirst,
     /// A missing one is made, and goes with the check.
     Required,
 }
 
-/// What a write locks before it is judged. A guard adds the locks of its subqueries.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Locks {
-    Nothing,
-    /// The keys of the rows written.
-    Keys,
-    WholeCheck,
+/// What `croft.explain` says of a write that concerns the form, where no plan knows better.
+#[derive(Clone, Copy)]
+pub struct Cost {
+    pub reads: &'static str,
+    pub waits_for: &'static str,
+}
+
+impl Cost {
+    pub const NOTHING: Self = Self { reads: "nothing", waits_for: "nobody" };
+    pub const OWN_ROWS: Self = Self { reads: "its rows", waits_for: "nobody" };
+    pub const WHOLE_TABLE: Self = Self { reads: "whole table", waits_for: "every writer" };
 }
 
 /// What an expression is for, which decides what it may contain.
@@ -91,6 +102,8 @@ pub enum Locks {
 pub enum Role {
     Condition,
     AggregateCondition,
+    /// A condition on no row, with plain SQL's meaning.
+    Assertion,
     Value,
     /// A value whose JSON `null` matters.
     BatchValue,

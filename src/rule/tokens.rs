@@ -61,6 +61,17 @@ pub fn spells_whole_row(sql: &str) -> bool {
     tokenize(sql).map_or(true, |pieces| pieces.windows(2).any(is_star))
 }
 
+pub fn first_word(text: &str) -> Option<String> {
+    tokenize(text).ok()?.first()?.bare_word()
+}
+
+/// Where each `$n` is in SQL that the server printed, and its number.
+pub fn parameters(sql: &str) -> Vec<(Range<usize>, usize)> {
+    let pieces = scan(sql, Backslash::Literal).expect("the server closes its quotes");
+    let found = pieces.into_iter().filter(|piece| piece.token == Token::Parameter);
+    found.filter_map(|piece| Some((piece.bytes, piece.text[1..].parse().ok()?))).collect()
+}
+
 /// A name as it must be written in a rule.
 pub fn quote_name(name: &str) -> String {
     let plain = name.starts_with(|first: char| first.is_ascii_lowercase() || first == '_')

@@ -96,6 +96,7 @@ impl CheckWithOptions {
             },
             not_valid: self.not_valid == Some(true),
             key: self.key == Some(true),
+            is_form: false,
         })
     }
 

@@ -1,10 +1,12 @@
 //! Forms that are one query over a whole batch or table, giving its size and one more value.
 
+use crate::catalog::table::Table;
 use crate::check::compiled::Compiled;
 use crate::check::form::Input;
 use crate::check::queries::PlanKey;
 use crate::check::{Check, sql};
 use crate::pg::row::Row;
+use crate::pg::search::Violations;
 use crate::report::{Finding, Verdict};
 
 static MEASURE: PlanKey = PlanKey::new();
@@ -12,6 +14,13 @@ static MEASURE: PlanKey = PlanKey::new();
 /// `SELECT count(*), aggregate FROM source WHERE filter`
 pub fn sql(compiled: &Compiled, aggregate: &str, source: &str) -> String {
     format!("SELECT count(*), ({aggregate}) {}", sql::from(compiled, source, None))
+}
+
+pub fn violations(table: &Table, compiled: &Compiled, condition: &str) -> Violations {
+    Violations::Rows(format!(
+        "SELECT {} HAVING NOT ({condition})",
+        sql::from(compiled, &table.sql, None)
+    ))
 }
 
 /// Runs the query that `sql` makes from the source's name, and gives its first column, which is the

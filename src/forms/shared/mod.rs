@@ -2,5 +2,7 @@
 
 pub mod aggregate;
 mod crowding;
+pub mod cycles;
 pub mod duplicates;
+pub mod locking;
 pub mod row_rule;

@@ -28,7 +28,8 @@ pub fn text(
 }
 
 fn read(table: &Table, rule: &str, filter: Option<&str>, like: &Bound) -> Option<Bound> {
-    let (bound, _) = bind::bind(table, rule, filter, &like.text_path()).ok()?;
+    let bind = if like.is_form() { bind::bind_form } else { bind::bind };
+    let (bound, _) = bind(table, rule, filter, &like.text_path()).ok()?;
     Some(Bound { search_path: like.search_path.clone(), ..bound })
 }
 

@@ -4,23 +4,36 @@ use std::collections::BTreeMap;
 
 use crate::pg::lock::{Mode, Target};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct LockSet(BTreeMap<Target, Mode>);
 
 impl LockSet {
     /// Two modes on one target become one that covers both: taking them in turn could deadlock.
     pub fn add(&mut self, target: Target, mode: Mode) {
-        let cover = |held: &mut Mode| {
-            *held = match (mode.min(*held), mode.max(*held)) {
-                (Mode::IntentExclusive, Mode::Shared) => Mode::Exclusive,
-                (_, stronger) => stronger,
-            };
-        };
-        self.0.entry(target).and_modify(cover).or_insert(mode);
+        self.0.entry(target).and_modify(|held| *held = covering(*held, mode)).or_insert(mode);
+    }
+
+    pub fn covers(&self, target: Target, mode: Mode) -> bool {
+        self.0.get(&target).is_some_and(|held| covering(*held, mode) == *held)
+    }
+
+    pub fn has(&self, target: Target) -> bool {
+        self.0.contains_key(&target)
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
     }
 
     pub fn in_order(self) -> impl Iterator<Item = (Target, Mode)> {
         self.0.into_iter()
+    }
+}
+
+fn covering(one: Mode, other: Mode) -> Mode {
+    match (one.min(other), one.max(other)) {
+        (Mode::IntentExclusive, Mode::Shared) => Mode::Exclusive,
+        (_, stronger) => stronger,
     }
 }
 

@@ -1,0 +1,168 @@
+//! Running the search on the rows that a write has affected.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use super::walk::{PartReach, Pivot, Walker};
+use super::{Part, Search};
+use crate::affected::ALIAS;
+use crate::check::delta::Change;
+use crate::check::queries::{PlanKey, Purpose};
+use crate::check::{Check, sql};
+use crate::pg::error::attempt;
+use crate::pg::query::{Inputs, Snapshot, input_name};
+use crate::pg::row::Row;
+use crate::pg::search::Substitute;
+use crate::pg::store::Rows;
+use crate::report::Verdict;
+
+static VIOLATIONS: PlanKey = PlanKey::new();
+
+/// Where violations may be.
+#[derive(Clone, Copy)]
+pub struct Suspect<'a> {
+    pub part: usize,
+    /// With rows as they are now. `None` for the whole part.
+    pub pivot: Option<&'a Pivot>,
+}
+
+impl Search {
+    /// The worst of the verdicts that `judge` gives on suspects, or `None` if there was none.
+    ///
+    /// A row that was written may since have been mended or deleted, so a run on the versions can only
+    /// prove a pass. A `thorough` judgement does not try that.
+    pub fn worst(
+        &self,
+        check: &Check,
+        (changes, reaches): (&[Change], &[(usize, PartReach)]),
+        (snapshot, thorough): (Snapshot, bool),
+        judge: impl Fn(Suspect) -> Verdict,
+    ) -> Option<Verdict> {
+        let mut verdicts = Vec::new();
+        for (index, reach) in reaches {
+            let (part, whole) = (&self.parts[*index], Suspect { part: *index, pivot: None });
+            let walker = || Walker { check, index: *index, part, locker: None, snapshot };
+            let passes = |suspect| {
+                !thorough && attempt(|| self.passes(check, suspect, snapshot)) == Ok(true)
+            };
+            let walked;
+            let pivots = match reach {
+                PartReach::Whole => None,
+                PartReach::Load if passes(whole) => continue,
+                PartReach::Load => {
+                    walked =
+                        attempt(|| walker().pivots(&Self::changed(changes, *index))).ok().flatten();
+                    walked.as_ref()
+                }
+                PartReach::Pivots(pivots) => Some(pivots),
+            };
+            let Some(pivots) = pivots else {
+                verdicts.push(judge(whole));
+                continue;
+            };
+            for pivot in
+                pivots.iter().filter(|pivot| !passes(Suspect { pivot: Some(pivot), ..whole }))
+            {
+                let afresh = || {
+                    let pivot = walker().pivot(pivot.node, part.current(check, pivot, snapshot));
+                    judge(Suspect { pivot: Some(&pivot), ..whole })
+                };
+                // Narrowing a table computes keys for rows that the rule might never compute them for.
+                verdicts.push(match part.may_fail && !pivot.narrowings.is_empty() {
+                    true => attempt(afresh).unwrap_or_else(|_| judge(whole)),
+                    false => afresh(),
+                });
+            }
+        }
+        verdicts.into_iter().rev().max_by_key(|verdict| verdict.failing)
+    }
+
+    fn passes(&self, check: &Check, suspect: Suspect, snapshot: Snapshot) -> bool {
+        let mut passes = true;
+        self.run(check, suspect, snapshot, &mut |_| {
+            passes = false;
+            false
+        });
+        passes
+    }
+
+    /// Shows `handle` each violation, until it answers false.
+    pub fn run(
+        &self,
+        check: &Check,
+        suspect: Suspect,
+        snapshot: Snapshot,
+        handle: &mut dyn FnMut(Row) -> bool,
+    ) {
+        let Suspect { part: index, pivot } = suspect;
+        let part = &self.parts[index];
+        let steps = pivot.map_or(&[][..], |pivot| &pivot.narrowings);
+        let given = steps.iter().map(|step| &step.given);
+        let inputs: Vec<&Rows> = pivot.iter().map(|pivot| &pivot.rows).chain(given).collect();
+        let purpose = match steps.iter().map(|step| step.variant()).collect::<Option<Vec<_>>>() {
+            Some(variants) => {
+                let mut hasher = DefaultHasher::new();
+                (index, pivot.map(|pivot| pivot.node), variants).hash(&mut hasher);
+                VIOLATIONS.variant(hasher.finish())
+            }
+            None => Purpose::Once,
+        };
+        let analyse = |inputs: Inputs| {
+            check.resolving(|relations| {
+                let substitute = |node: usize, sql: String| {
+                    let table = part.plan.nodes[node].table()?;
+                    Some(Substitute {
+                        mention: table.mention,
+                        relation: table.relation.into(),
+                        sql,
+                    })
+                };
+                let own = pivot.and_then(|pivot| {
+                    let list = part.plan.select_list(pivot.node, &part.selectable(pivot.node));
+                    substitute(pivot.node, format!("SELECT {list} FROM {} {ALIAS}", input_name(0)))
+                });
+                let narrowed = steps.iter().zip(1..).filter_map(|(step, input)| {
+                    let node = step.node(part);
+                    substitute(node, step.sql(part, input, &part.selectable(node)))
+                });
+                let substitutes: Vec<Substitute> = own.into_iter().chain(narrowed).collect();
+                self.violations.analyse(index, &substitutes, inputs, relations)
+            })
+        };
+        check.look_up(purpose, analyse, &inputs, snapshot, handle);
+    }
+
+    /// A query over the first input, which is given too, for the rows of `node` that `pivot` is about.
+    pub fn narrowed<'a>(
+        &self,
+        part: usize,
+        pivot: &'a Pivot,
+        node: usize,
+    ) -> Option<(String, &'a Rows)> {
+        let part = &self.parts[part];
+        let step = pivot.narrowings.iter().find(|step| step.node(part) == node)?;
+        Some((step.sql(part, 0, &part.stores[node].columns), &step.given))
+    }
+}
+
+impl Part {
+    /// The pivot's rows as they are now, with all of their columns.
+    fn current(&self, check: &Check, pivot: &Pivot, snapshot: Snapshot) -> Rows {
+        let store = &self.stores[pivot.node];
+        let Some((table, mention)) = store.table.as_ref().zip(self.plan.nodes[pivot.node].table())
+        else {
+            return pivot.rows.clone();
+        };
+        let query = || {
+            let list = self.plan.select_list(pivot.node, &self.selectable(pivot.node));
+            let same = sql::same_row_as(table, &pivot.rows, &store.columns, 0);
+            format!("SELECT {list} FROM {} {ALIAS} WHERE {same}", mention.sql)
+        };
+        let (current, analyse) =
+            (Rows::new(&store.layout), |inputs: Inputs| check.analyse(query, inputs));
+        check.look_up(Purpose::Once, analyse, &[&pivot.rows], snapshot, &mut |row| {
+            current.push(row);
+            true
+        });
+        current
+    }
+}

@@ -1,0 +1,367 @@
+//! From changed rows to those whose violations they can cause, locking on the way.
+//!
+//! Each edge of the plan has a lock for each value of its keys. A row claims it for writing from the
+//! child's end, and for reading from the parent's, so that only the two ends conflict. A changed row
+//! claims its edge up. The rows that it affects then claim every edge along which their verdict
+//! reads. `docs/architecture.md` says why that is enough.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Job, Part, Search, Site};
+use crate::affected::{Edge, End, Input};
+use crate::check::Check;
+use crate::check::delta::Change;
+use crate::check::form::Reach;
+use crate::check::locker::{Claim, Locker};
+use crate::check::queries::{PlanKey, Purpose};
+use crate::error::{Error, SqlState};
+use crate::pg::layout::Adapter;
+use crate::pg::lock::Mode;
+use crate::pg::query::{Snapshot, input_name};
+use crate::pg::relation::{self, Lock, Relation};
+use crate::pg::session;
+use crate::pg::store::Rows;
+
+/// For more, all keys are locked rather than the rows read that would tell which.
+const MANY_ROWS: u64 = 1000;
+/// For more, an equality serves the rule's own SQL better than a narrowed table would.
+const FEW_ROWS: u64 = 64;
+const MOST_NULL_PATTERNS: usize = 64;
+
+static STEP: PlanKey = PlanKey::new();
+
+/// What of one part must be evaluated.
+pub enum PartReach {
+    Whole,
+    /// The changes make up most of their tables, so the whole is quicker if it passes.
+    Load,
+    Pivots(Vec<Pivot>),
+}
+
+/// Rows whose violations are sought. They may since have been changed or deleted.
+pub struct Pivot {
+    pub node: usize,
+    pub rows: Rows,
+    /// The tables of which the query is to read only what joins to some rows.
+    pub(super) narrowings: Vec<Step>,
+}
+
+/// The rows at one end of an edge, as found from those at the other.
+pub(super) struct Step {
+    /// By its child.
+    edge: usize,
+    end: End,
+    pub given: Rows,
+    null_patterns: Vec<u64>,
+}
+
+impl Step {
+    fn edge<'a>(&self, part: &'a Part) -> &'a Edge {
+        part.plan.nodes[self.edge].edge().expect("a step is along an edge")
+    }
+
+    pub fn node(&self, part: &Part) -> usize {
+        self.edge(part).node(self.end)
+    }
+
+    /// With the given rows as the input at `input`.
+    pub fn sql(&self, part: &Part, input: usize, wanted: &[i16]) -> String {
+        let (name, null_patterns) = (&input_name(input), &self.null_patterns);
+        let input = Input { name, is_one_row: self.given.len() == 1, null_patterns };
+        part.plan.step_sql(self.edge(part), self.end, &input, wanted)
+    }
+
+    /// What its SQL depends on, unless that is too rare for a plan to be kept.
+    pub fn variant(&self) -> Option<u64> {
+        let is_usual = self.null_patterns.iter().all(|nulls| *nulls == 0);
+        is_usual.then(|| {
+            (self.edge as u64) << 2 | (self.end as u64) << 1 | u64::from(self.given.len() == 1)
+        })
+    }
+}
+
+impl Search {
+    pub fn lock(&self, check: &Check, changes: &[Change], locker: &mut Locker) -> Reach {
+        let mut reaches = Vec::new();
+        for (index, part) in self.parts.iter().enumerate() {
+            let is_whole = |change: &Change| match change {
+                Change::Everything | Change::Own(_) => true,
+                Change::Part(part) => *part == index,
+                Change::Growth | Change::At(..) => false,
+            };
+            let changed = Self::changed(changes, index);
+            let walk = |locker: &mut Locker| {
+                locker.space(check, part.space, Mode::IntentShared);
+                let locker = check.blocks().then_some(locker);
+                Walker { check, index, part, locker, snapshot: Snapshot::Latest }.pivots(&changed)
+            };
+            let reach = if changes.iter().any(is_whole) {
+                PartReach::Whole
+            } else if changed.is_empty() {
+                continue;
+            } else if part.is_load(check, &changed) {
+                PartReach::Load
+            } else {
+                // The walk computes keys even for rows that the rule would never compute them for.
+                let pivots =
+                    if part.may_fail { locker.attempt(walk).ok().flatten() } else { walk(locker) };
+                pivots.map_or(PartReach::Whole, PartReach::Pivots)
+            };
+            if !matches!(reach, PartReach::Pivots(_)) {
+                locker.space(check, part.space, Mode::Exclusive);
+            }
+            reaches.push((index, reach));
+        }
+        Reach::Parts(reaches)
+    }
+
+    pub(super) fn changed(changes: &[Change], index: usize) -> Vec<(usize, &Rows)> {
+        let at = changes.iter().filter_map(|change| match change {
+            Change::At(Site { part, node }, rows) if *part == index => Some((*node, rows)),
+            _ => None,
+        });
+        at.collect()
+    }
+}
+
+impl Part {
+    fn is_load(&self, check: &Check, changed: &[(usize, &Rows)]) -> bool {
+        let rows = changed.iter().map(|(_, rows)| rows.len()).max().unwrap_or(0);
+        // New rows at the root, and nothing to read on the way down, are one query as it is.
+        let is_simple = || {
+            let is_leaf = |node: &usize| self.plan.path(*node).len() <= 2;
+            changed.iter().all(|(node, _)| self.plan.nodes[*node].edge().is_none())
+                && self.plan.order.iter().all(is_leaf)
+        };
+        let size = |table| {
+            let members = relation::family(table, Lock::Read)
+                .into_iter()
+                .map(|id| Relation::open(id, Lock::Read));
+            members
+                .filter(|it| it.kind() == relation::Kind::Table)
+                .map(|it| it.estimated_rows())
+                .sum::<f64>()
+        };
+        let mut tables = self.stores.iter().filter_map(|store| store.table.as_ref());
+        rows >= MANY_ROWS
+            && check.definition.validated
+            && check.blocks()
+            && !is_simple()
+            && tables.all(|table| size(table.id) <= 3.0 * rows as f64)
+    }
+
+    /// The columns to select where the node's rows stand in for its table.
+    pub(super) fn selectable(&self, node: usize) -> Vec<i16> {
+        let store = &self.stores[node];
+        let Some(table) = &store.table else { return store.columns.clone() };
+        let is_wanted =
+            |number: &i16| store.columns.contains(number) || session::may_select(table.id, *number);
+        table.readable.iter().copied().filter(is_wanted).collect()
+    }
+
+    /// Whether any table is narrowed that lies on from `node`.
+    fn narrows_beyond(&self, node: usize, from: usize) -> bool {
+        self.plan.onward(node, Some(from)).any(|(edge, end)| {
+            edge.is_hidden[end.other() as usize]
+                || self.narrows_beyond(edge.node(end.other()), node)
+        })
+    }
+}
+
+pub(super) struct Walker<'a> {
+    pub check: &'a Check,
+    pub index: usize,
+    pub part: &'a Part,
+    /// `None` where all is locked already, or nothing need be.
+    pub locker: Option<&'a mut Locker>,
+    pub snapshot: Snapshot,
+}
+
+impl Walker<'_> {
+    /// `None` if every row is affected.
+    pub fn pivots(&mut self, changed: &[(usize, &Rows)]) -> Option<Vec<Pivot>> {
+        let plan = &self.part.plan;
+        // Each with whether the rows were changed, as opposed to found.
+        let mut waiting: BTreeMap<usize, (Vec<Rows>, bool)> = BTreeMap::new();
+        for (node, rows) in changed {
+            waiting.entry(*node).or_insert((Vec::new(), true)).0.push((*rows).clone());
+        }
+        let mut pivots = Vec::new();
+        for &node in plan.order.iter().rev() {
+            let Some((all, is_changed)) = waiting.remove(&node) else { continue };
+            let rows = self.merged(node, all);
+            let Some(edge) = plan.nodes[node].edge().filter(|_| !plan.nodes[node].is_pivot) else {
+                pivots.push(self.pivot(node, rows));
+                continue;
+            };
+            let (step, _) = self.leave(edge, End::Child, &rows, is_changed);
+            if edge.is_bare() && !step.null_patterns.is_empty() {
+                return None;
+            }
+            if let Some(found) = self.take(&step) {
+                let (all, is_new) = waiting.entry(edge.node(End::Parent)).or_default();
+                all.push(found);
+                // A changed row can make a group, or end one.
+                *is_new |= is_changed && edge.is_grouping;
+            }
+        }
+        Some(pivots)
+    }
+
+    fn merged(&self, node: usize, mut all: Vec<Rows>) -> Rows {
+        if all.len() == 1 {
+            return all.remove(0);
+        }
+        let store = &self.part.stores[node];
+        let merged = Rows::new(&store.layout);
+        all.iter().for_each(|rows| rows.for_each(|row| merged.push_columns(row, &store.columns)));
+        merged
+    }
+
+    pub fn pivot(&mut self, node: usize, rows: Rows) -> Pivot {
+        let mut narrowings = Vec::new();
+        self.spread(node, None, &rows, &mut narrowings);
+        Pivot { node, rows, narrowings }
+    }
+
+    /// Claims all that the verdict on `rows` reads.
+    fn spread(
+        &mut self,
+        node: usize,
+        from: Option<usize>,
+        rows: &Rows,
+        narrowings: &mut Vec<Step>,
+    ) {
+        let (part, plan) = (self.part, &self.part.plan);
+        for (edge, end) in plan.onward(node, from) {
+            let next = edge.node(end.other());
+            let has_equality = edge.keys.iter().any(|key| !key.equality.matches_nulls);
+            let narrows = edge.is_hidden[end.other() as usize]
+                && plan.nodes[next].table().is_some()
+                && (rows.len() <= FEW_ROWS || !has_equality);
+            let needs_rows = part.narrows_beyond(next, node);
+            if self.locker.is_none() && !narrows && !needs_rows {
+                continue;
+            }
+            let (step, locked_all) = self.leave(edge, end, rows, true);
+            let goes_on = self.locker.is_some() && plan.onward(next, Some(node)).next().is_some();
+            if !needs_rows && (locked_all || rows.len() > MANY_ROWS) {
+                self.claim_all_beyond(next, node);
+            } else if needs_rows || goes_on {
+                match self.take(&step) {
+                    Some(found) => self.spread(next, Some(node), &found, narrowings),
+                    None if needs_rows => {
+                        self.spread(
+                            next,
+                            Some(node),
+                            &Rows::new(&part.stores[next].layout),
+                            narrowings,
+                        );
+                    }
+                    None => {}
+                }
+            }
+            narrowings.extend(narrows.then_some(step));
+        }
+    }
+
+    fn claim_all_beyond(&mut self, node: usize, from: usize) {
+        for (edge, end) in self.part.plan.onward(node, Some(from)) {
+            if let Some(locker) = &mut self.locker {
+                locker.all_keys(self.check, self.part.space_of(edge), claim(end));
+            }
+            self.claim_all_beyond(edge.node(end.other()), node);
+        }
+    }
+
+    /// The step from `rows`, which are at `end`. With `claims` their keys are locked, and it also
+    /// answers whether that took a lock on all.
+    fn leave(&mut self, edge: &Edge, end: End, rows: &Rows, claims: bool) -> (Step, bool) {
+        let (check, part, width) = (self.check, self.part, edge.keys.len());
+        let locker = self.locker.as_mut().filter(|_| claims);
+        let most = locker.as_ref().map(|locker| locker.most_keys());
+        let matches_nulls = edge.keys.iter().any(|key| key.equality.matches_nulls);
+        let (mut hashes, mut patterns) = (BTreeSet::new(), BTreeSet::new());
+        let (key, sql) =
+            ((edge.node(End::Child), Job::Keys(end)), || part.plan.keys_sql(edge, end));
+        part.with_program(check, edge.node(end), key, sql, |compiled| {
+            let mut cursor = rows.cursor();
+            while let Some(row) = cursor.next() {
+                let keys = compiled.program.run(row);
+                if keys.boolean(width) != Some(true) {
+                    continue;
+                }
+                patterns
+                    .insert((0..width).map(|index| u64::from(keys.is_null(index)) << index).sum());
+                if most.is_some_and(|most| hashes.len() <= most) && width > 0 {
+                    hashes.insert(compiled.hasher.hash(keys));
+                } else if !matches_nulls {
+                    break;
+                }
+            }
+        });
+        if patterns.len() > MOST_NULL_PATTERNS {
+            Error::new(SqlState::LIMIT_EXCEEDED, "its keys are NULL in too many ways").raise();
+        }
+        let locked_all =
+            locker.filter(|_| !patterns.is_empty()).is_some_and(|locker| match width {
+                0 => {
+                    locker.only_key(check, part.space_of(edge), claim(end));
+                    false
+                }
+                _ => !locker.keys(check, part.space_of(edge), &hashes, claim(end)),
+            });
+        let (given, null_patterns) = (rows.clone(), patterns.into_iter().collect());
+        (Step { edge: edge.node(End::Child), end: end.other(), given, null_patterns }, locked_all)
+    }
+
+    /// `None` if it finds no row.
+    fn take(&self, step: &Step) -> Option<Rows> {
+        if step.null_patterns.is_empty() {
+            return None;
+        }
+        let (part, edge, from) = (self.part, step.edge(self.part), step.end.other());
+        let (store, mut found) = (&part.stores[step.node(part)], None);
+        let mut keep = |row: crate::pg::row::Row| {
+            found.get_or_insert_with(|| Rows::new(&store.layout)).push_columns(row, &store.columns);
+        };
+        if let Some(sql) =
+            store.table.is_none().then(|| part.plan.projection_sql(edge, from)).flatten()
+        {
+            let (key, mut keys) =
+                ((step.edge, Job::Projection(from)), Adapter::leading(&store.layout));
+            part.with_program(
+                self.check,
+                edge.node(from),
+                key,
+                || sql,
+                |compiled| {
+                    step.given.for_each(|row| {
+                        let values = compiled.program.run(row);
+                        if values.boolean(store.columns.len()) == Some(true) {
+                            keep(keys.adapt(values, false));
+                        }
+                    });
+                },
+            );
+        } else {
+            let variant = step.variant().map(|variant| (self.index as u64) << 32 | variant);
+            let purpose = variant.map_or(Purpose::Once, |variant| STEP.variant(variant));
+            let analyse = |inputs: crate::pg::query::Inputs| {
+                self.check.analyse(|| step.sql(part, 0, &store.columns), inputs)
+            };
+            self.check.look_up(purpose, analyse, &[&step.given], self.snapshot, &mut |row| {
+                keep(row);
+                true
+            });
+        }
+        found
+    }
+}
+
+fn claim(end: End) -> Claim {
+    match end {
+        End::Child => Claim::Write,
+        End::Parent => Claim::Read,
+    }
+}
