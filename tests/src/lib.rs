@@ -2,6 +2,7 @@
 
 mod cluster;
 mod conn;
+pub mod corpus;
 mod db;
 mod reply;
 
