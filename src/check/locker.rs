@@ -104,6 +104,11 @@ impl Locker {
         !self.met_a_rival
     }
 
+    /// How many of the locks taken so far the transaction did not have before.
+    pub fn gained(&self) -> usize {
+        self.taken.iter().filter(|(.., is_new)| *is_new).count()
+    }
+
     /// Catches what `work` raises, which releases the locks that it took.
     pub fn attempt<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> Result<T> {
         let before = self.taken.len();

@@ -26,6 +26,7 @@ pub mod layout;
 pub mod lock;
 mod memory;
 mod merge;
+pub mod moment;
 pub mod names;
 mod nodes;
 mod null_safe;

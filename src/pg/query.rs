@@ -41,7 +41,10 @@ impl Snapshot {
         unsafe {
             sys::CommandCounterIncrement();
             match self {
-                Self::Latest | Self::BeforeCommand => sys::GetLatestSnapshot(),
+                Self::Latest => {
+                    super::moment::in_force().unwrap_or_else(|| sys::GetLatestSnapshot())
+                }
+                Self::BeforeCommand => sys::GetLatestSnapshot(),
                 Self::Transaction => sys::GetTransactionSnapshot(),
             }
         }

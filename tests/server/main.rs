@@ -1,5 +1,6 @@
 //! Black-box tests against a real server, one module for each topic.
 
+mod assertion_races;
 mod audit;
 mod batches;
 mod broken_hints;

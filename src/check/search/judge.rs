@@ -2,7 +2,7 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use super::walk::{PartReach, Pivot, Walker};
+use super::walk::{PartReach, Pivot, Walker, during};
 use super::{Part, Search};
 use crate::affected::ALIAS;
 use crate::check::delta::Change;
@@ -40,8 +40,8 @@ impl Search {
         let mut verdicts = Vec::new();
         for (index, reach) in reaches {
             let (part, whole) = (&self.parts[*index], Suspect { part: *index, pivot: None });
-            let walker = || Walker { check, index: *index, part, locker: None, snapshot };
-            let passes = |suspect| {
+            let walker = || Walker::new(check, (*index, part), None, snapshot);
+            let passes = |suspect: Suspect| {
                 !thorough && attempt(|| self.passes(check, suspect, snapshot)) == Ok(true)
             };
             let walked;
@@ -59,19 +59,23 @@ impl Search {
                 verdicts.push(judge(whole));
                 continue;
             };
-            for pivot in
-                pivots.iter().filter(|pivot| !passes(Suspect { pivot: Some(pivot), ..whole }))
-            {
+            let on_pivot = |pivot: &Pivot| {
+                if passes(Suspect { pivot: Some(pivot), ..whole }) {
+                    return None;
+                }
                 let afresh = || {
                     let pivot = walker().pivot(pivot.node, part.current(check, pivot, snapshot));
                     judge(Suspect { pivot: Some(&pivot), ..whole })
                 };
                 // Narrowing a table computes keys for rows that the rule might never compute them for.
-                verdicts.push(match part.may_fail && !pivot.narrowings.is_empty() {
+                Some(match part.may_fail && !pivot.narrowings.is_empty() {
                     true => attempt(afresh).unwrap_or_else(|_| judge(whole)),
                     false => afresh(),
-                });
-            }
+                })
+            };
+            verdicts.extend(
+                pivots.iter().filter_map(|it| during(it.moment.as_deref(), || on_pivot(it))),
+            );
         }
         verdicts.into_iter().rev().max_by_key(|verdict| verdict.failing)
     }

@@ -6,6 +6,7 @@
 //! reads. `docs/architecture.md` says why that is enough.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 use super::{Job, Part, Search, Site};
 use crate::affected::{Edge, End, Input};
@@ -17,6 +18,7 @@ use crate::check::queries::{PlanKey, Purpose};
 use crate::error::{Error, SqlState};
 use crate::pg::layout::Adapter;
 use crate::pg::lock::Mode;
+use crate::pg::moment::Moment;
 use crate::pg::query::{Snapshot, input_name};
 use crate::pg::relation::{self, Lock, Relation};
 use crate::pg::session;
@@ -44,6 +46,9 @@ pub struct Pivot {
     pub rows: Rows,
     /// The tables of which the query is to read only what joins to some rows.
     pub(super) narrowings: Vec<Step>,
+    /// When the walk read its rows, if it read any. A harmless write takes no lock, so a later
+    /// snapshot could show rows that the walk has not followed.
+    pub(super) moment: Option<Rc<Moment>>,
 }
 
 /// The rows at one end of an edge, as found from those at the other.
@@ -93,7 +98,7 @@ impl Search {
             let walk = |locker: &mut Locker| {
                 locker.space(check, part.space, Mode::IntentShared);
                 let locker = check.blocks().then_some(locker);
-                Walker { check, index, part, locker, snapshot: Snapshot::Latest }.pivots(&changed)
+                Walker::new(check, (index, part), locker, Snapshot::Latest).settled_pivots(&changed)
             };
             let reach = if changes.iter().any(is_whole) {
                 PartReach::Whole
@@ -175,9 +180,47 @@ pub(super) struct Walker<'a> {
     /// `None` where all is locked already, or nothing need be.
     pub locker: Option<&'a mut Locker>,
     pub snapshot: Snapshot,
+    /// From the first read under locks, with how many had been gained by then.
+    moment: Option<(Rc<Moment>, usize)>,
 }
 
-impl Walker<'_> {
+impl<'a> Walker<'a> {
+    pub fn new(
+        check: &'a Check,
+        (index, part): (usize, &'a Part),
+        locker: Option<&'a mut Locker>,
+        snapshot: Snapshot,
+    ) -> Self {
+        Self { check, index, part, locker, snapshot, moment: None }
+    }
+
+    /// Walks until it has read on a snapshot that is later than all of its locks. Each further walk
+    /// needs a new lock, and those are bounded.
+    fn settled_pivots(&mut self, changed: &[(usize, &Rows)]) -> Option<Vec<Pivot>> {
+        loop {
+            let mut pivots = self.pivots(changed)?;
+            let (Some((moment, gained)), Some(locker)) = (self.moment.take(), &self.locker) else {
+                return Some(pivots);
+            };
+            if !locker.holds_all() || locker.gained() == gained || moment.is_still_latest() {
+                pivots.iter_mut().for_each(|pivot| pivot.moment = Some(Rc::clone(&moment)));
+                return Some(pivots);
+            }
+        }
+    }
+
+    /// `None` for a walk that takes no locks.
+    fn moment(&mut self) -> Option<Rc<Moment>> {
+        let gained = self.locker.as_ref()?.gained();
+        let (moment, _) = self.moment.get_or_insert_with(|| {
+            for table in self.part.stores.iter().filter_map(|store| store.table.as_ref()) {
+                relation::family(Relation::open(table.id, Lock::Read).id(), Lock::Read);
+            }
+            (Rc::new(Moment::now()), gained)
+        });
+        Some(Rc::clone(moment))
+    }
+
     /// `None` if every row is affected.
     pub fn pivots(&mut self, changed: &[(usize, &Rows)]) -> Option<Vec<Pivot>> {
         let plan = &self.part.plan;
@@ -221,7 +264,7 @@ impl Walker<'_> {
     pub fn pivot(&mut self, node: usize, rows: Rows) -> Pivot {
         let mut narrowings = Vec::new();
         self.spread(node, None, &rows, &mut narrowings);
-        Pivot { node, rows, narrowings }
+        Pivot { node, rows, narrowings, moment: None }
     }
 
     /// Claims all that the verdict on `rows` reads.
@@ -316,7 +359,7 @@ impl Walker<'_> {
     }
 
     /// `None` if it finds no row.
-    fn take(&self, step: &Step) -> Option<Rows> {
+    fn take(&mut self, step: &Step) -> Option<Rows> {
         if step.null_patterns.is_empty() {
             return None;
         }
@@ -345,17 +388,27 @@ impl Walker<'_> {
                 },
             );
         } else {
+            let moment = self.moment();
             let variant = step.variant().map(|variant| (self.index as u64) << 32 | variant);
             let purpose = variant.map_or(Purpose::Once, |variant| STEP.variant(variant));
             let analyse = |inputs: crate::pg::query::Inputs| {
                 self.check.analyse(|| step.sql(part, 0, &store.columns), inputs)
             };
-            self.check.look_up(purpose, analyse, &[&step.given], self.snapshot, &mut |row| {
-                keep(row);
-                true
+            during(moment.as_deref(), || {
+                self.check.look_up(purpose, analyse, &[&step.given], self.snapshot, &mut |row| {
+                    keep(row);
+                    true
+                });
             });
         }
         found
+    }
+}
+
+pub(super) fn during<T>(moment: Option<&Moment>, work: impl FnOnce() -> T) -> T {
+    match moment {
+        Some(moment) => moment.during(work),
+        None => work(),
     }
 }
 
