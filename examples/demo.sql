@@ -57,3 +57,16 @@ UPDATE orders_quarantine SET amount = -amount WHERE amount < 0;
 INSERT INTO customers VALUES (9, 'Dev');
 SELECT * FROM croft.replay('orders');
 SELECT * FROM orders ORDER BY id;
+
+\echo '== 7. An assertion: one condition over two tables, judged whichever of them is written\n'
+CREATE TABLE refunds (order_id int, amount numeric);
+CREATE INDEX ON refunds (order_id);
+SELECT croft.add_assertion('refunds_within_order', $$ NOT EXISTS (
+    SELECT o.id, o.amount FROM orders o
+    WHERE o.amount < (SELECT coalesce(sum(r.amount), 0) FROM refunds r WHERE r.order_id = o.id)) $$);
+INSERT INTO refunds VALUES (101, 20.00);
+\set ON_ERROR_STOP off
+INSERT INTO refunds VALUES (101, 10.00);
+UPDATE orders SET amount = 15.00 WHERE id = 101;
+\set ON_ERROR_STOP on
+SELECT written, event, reads FROM croft.explain('orders', 'refunds_within_order');
