@@ -14,8 +14,11 @@ fn sessions(add: &str) -> (Db, [Conn; 3]) {
 /// Commits `write`, and runs `meanwhile` between its locks and its verdict. A deferred `unique` holds
 /// it up there, since it waits for a rival after all locks are taken.
 fn commit_slowly(db: &Db, write: &str, meanwhile: impl FnOnce()) -> Outcome {
+    // Binding the rule, which a connection does once, would lock all of its tables.
+    let writer = db.connect("owner");
+    writer.run(&format!("BEGIN; {write}; ROLLBACK"));
     db.run("BEGIN; INSERT INTO gate VALUES (1)");
-    let slow = db.connect("owner").start(&format!("INSERT INTO gate VALUES (1); {write}"));
+    let slow = writer.start(&format!("INSERT INTO gate VALUES (1); {write}"));
     assert!(slow.blocked);
     meanwhile();
     db.run("ROLLBACK");
@@ -60,6 +63,22 @@ fn a_table_is_not_rewritten_between_a_walk_and_its_verdict() {
     });
     outcome.unwrap_err().code("23514");
     rewrite.unwrap().finish().unwrap();
+}
+
+#[test]
+fn a_walk_sees_what_was_committed_before_its_last_lock() {
+    // Computing the keys of `b`, between reading its rows and locking those of `c`, waits for `db`.
+    let stalls = "CREATE FUNCTION stalls(id int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN
+        IF current_setting('application_name') = 'slow' THEN PERFORM pg_advisory_xact_lock(1); END IF;
+        RETURN id; END $$";
+    let add = add_assertion(&HAS_LEAF.replace("b.id", "stalls(b.id)"));
+    let (db, [slow, deleter, _]) = sessions(&format!("{stalls}; {add}"));
+    db.run("INSERT INTO b VALUES (3, 3); INSERT INTO c VALUES (3, 3); SELECT pg_advisory_lock(1)");
+    let insert = slow.start("SET application_name = slow; INSERT INTO a VALUES (3)");
+    assert!(insert.blocked);
+    deleter.run("SET lock_timeout = 1; DELETE FROM c WHERE id = 3");
+    db.run("SELECT pg_advisory_unlock(1)");
+    insert.finish().unwrap_err().code("23514");
 }
 
 #[test]
