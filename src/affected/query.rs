@@ -51,7 +51,7 @@ pub struct Output {
     pub value_type: Option<KeyType>,
     /// Rows that differ in it have no effect on one another.
     pub is_key: bool,
-    /// It decides which rows there are, whether or not anything reads it.
+    /// It decides which rows there are, or their order, whether or not anything reads it.
     pub is_required: bool,
 }
 

@@ -13,7 +13,10 @@ const REMOVAL: Harm = Harm { addition: false, removal: true };
 fn table(item: usize) -> From {
     let column_names = ["a", "b", "c"].map(|name| Some(name.to_owned())).into();
     let name = format!("t{item}");
-    From::Table { item, table: Table { mention: item, sql: name.clone(), name, column_names, ..Table::default() } }
+    From::Table {
+        item,
+        table: Table { mention: item, sql: name.clone(), name, column_names, ..Table::default() },
+    }
 }
 
 fn integer() -> KeyType {
@@ -22,7 +25,8 @@ fn integer() -> KeyType {
 }
 
 fn scalar(sql: &str, columns: &[(usize, i16)], is_strict: bool) -> Scalar {
-    let columns: Vec<Column> = columns.iter().map(|&(owner, number)| Column { owner, number, is_strict }).collect();
+    let columns: Vec<Column> =
+        columns.iter().map(|&(owner, number)| Column { owner, number, is_strict }).collect();
     let (term, is_null_test) = (Term::new(sql, &columns), sql == "$1 IS NULL");
     Scalar { term, is_immutable: true, may_fail: false, tests: Vec::new(), is_null_test }
 }
@@ -79,19 +83,26 @@ fn left_join(on: Expr, afterwards: Vec<Expr>) -> Plan {
 }
 
 fn harm(plan: &Plan, node: usize) -> (Harm, &[i16]) {
-    let Source::Table { harm, columns, .. } = &plan.nodes[node].source else { panic!("not a table") };
+    let Source::Table { harm, columns, .. } = &plan.nodes[node].source else {
+        panic!("not a table")
+    };
     (*harm, columns)
 }
 
 fn one_step(plan: &Plan, child: usize, end: End, null_patterns: &[u64]) -> String {
     let input = Input { name: "input", is_one_row: true, null_patterns };
-    plan.step_sql(plan.nodes[child].edge().unwrap(), end, &input, &[A]).replace(['(', ')'], "").replace("croft_", "")
+    plan.step_sql(plan.nodes[child].edge().unwrap(), end, &input, &[A])
+        .replace(['(', ')'], "")
+        .replace("croft_", "")
 }
 
 #[test]
 fn each_negation_flips_the_harm_down_a_chain() {
     let inner = not(exists(2, vec![equal((2, A), (1, B)), test("$1 > 0", &[(2, C)])]));
-    let plan = Plan::new(&select(vec![table(0)], vec![not(exists(1, vec![equal((1, A), (0, B)), inner]))]));
+    let plan = Plan::new(&select(
+        vec![table(0)],
+        vec![not(exists(1, vec![equal((1, A), (0, B)), inner]))],
+    ));
     assert_eq!(harm(&plan, 0), (Harm::ADDITION, &[B][..]));
     assert_eq!(harm(&plan, 1), (REMOVAL, &[A, B][..]));
     assert_eq!(harm(&plan, 2), (Harm::ADDITION, &[A, C][..]));
@@ -141,7 +152,10 @@ fn an_outer_join_keeps_conditions_that_are_true_of_nulls_from_its_rows() {
     assert!(anti.nodes[1].filter.is_empty());
     let other = left_join(equal((0, A), (1, A)), vec![test("$1 IS NULL", &[(1, B)])]);
     assert_eq!(harm(&other, 1).0, Harm::ANY);
-    assert_eq!(left_join(equal((0, A), (1, A)), vec![test("$1 > 0", &[(1, B)])]).nodes[1].filter.len(), 1);
+    assert_eq!(
+        left_join(equal((0, A), (1, A)), vec![test("$1 > 0", &[(1, B)])]).nodes[1].filter.len(),
+        1
+    );
     assert!(left_join(test("$1 > 0", &[(0, B)]), Vec::new()).nodes[0].filter.is_empty());
 }
 
@@ -159,7 +173,9 @@ fn groups_are_found_by_their_keys_null_ones_too() {
 
 #[test]
 fn a_join_reaches_into_groups_only_by_their_keys() {
-    for (shape, is_key, is_tied) in [(Shape::Groups, true, true), (Shape::Tangled("a LIMIT"), false, false)] {
+    for (shape, is_key, is_tied) in
+        [(Shape::Groups, true, true), (Shape::Tangled("a LIMIT"), false, false)]
+    {
         let mut inner = Select { shape, ..grouped(1, A, Vec::new()) };
         inner.outputs[0].is_key = is_key;
         let from = vec![table(0), From::Select { item: 5, select: inner }];
@@ -173,7 +189,11 @@ fn a_join_reaches_into_groups_only_by_their_keys() {
 fn the_right_side_of_except_is_harmed_by_removal() {
     let branch = |item: usize, subtracts| {
         let outputs = vec![output(test("$1", &[(item, A)]), false)];
-        Branch { item: item + 10, select: Select { outputs, ..select(vec![table(item)], Vec::new()) }, subtracts }
+        Branch {
+            item: item + 10,
+            select: Select { outputs, ..select(vec![table(item)], Vec::new()) },
+            subtracts,
+        }
     };
     let outputs = vec![output(Expr::And(Vec::new()), true)];
     let branches = vec![branch(0, false), branch(1, true)];
@@ -185,7 +205,9 @@ fn the_right_side_of_except_is_harmed_by_removal() {
 #[test]
 fn a_subquery_that_is_joined_to_nothing_is_untied_and_so_is_a_rule_past_the_bound() {
     let plan = Plan::new(&select(vec![table(0)], vec![exists(1, Vec::new())]));
-    assert!(matches!(&plan.nodes[1].tie, Tie::Untied(cause) if cause.contains("no condition joins t1")));
+    assert!(
+        matches!(&plan.nodes[1].tie, Tie::Untied(cause) if cause.contains("no condition joins t1"))
+    );
     let many = (1..2000).map(|item| exists(item, vec![equal((item, A), (0, A))])).collect();
     let plan = Plan::new(&select(vec![table(0)], many));
     assert!(plan.order.is_empty() && plan.why_whole(0).unwrap().contains("128"));

@@ -99,11 +99,16 @@ impl Describer {
                 && (query.distinctClause.is_null() || is_in(query.distinctClause))
                 && windows.iter().all(|window| is_in((**window).partitionClause));
             let returns_set = query.hasTargetSRFs && sys::expression_returns_set(node);
+            // An aggregate or a LIMIT further out can see the order.
+            let sorts = items::<sys::SortGroupClause>(query.sortClause)
+                .into_iter()
+                .any(|clause| (*clause).tleSortGroupRef == target.ressortgroupref);
             Output {
                 expr: if is_set { self.opaque(Vec::new()) } else { self.expr(node) },
                 value_type: compare::key_type(node),
                 is_key,
                 is_required: returns_set
+                    || sorts
                     || (target.ressortgroupref != 0 && shape(query) != Shape::Rows),
             }
         }
