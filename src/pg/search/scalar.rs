@@ -77,8 +77,7 @@ impl Levels {
             Some(Expr::Scalar(Box::new(Scalar {
                 term: self.term(node),
                 is_immutable: !sys::contain_mutable_functions(node),
-                // A leakproof function raises no error that depends on its arguments.
-                may_fail: sys::contain_leaked_vars(node),
+                may_fail: may_fail(node),
                 tests: tests.collect::<Option<_>>().unwrap_or_default(),
                 is_null_test: null_test.is_some_and(|test| is_column(test.arg.cast())),
             })))
@@ -176,6 +175,18 @@ impl Levels {
             let sql = from_server(sys::deparse_expression(template, ptr::null_mut(), false, true));
             Term::new(&sql, &columns)
         }
+    }
+}
+
+/// A leakproof function raises no error that depends on its arguments.
+unsafe fn may_fail(node: *mut Node) -> bool {
+    // SAFETY: the caller passes an analysed expression with no subquery. The copy is only looked at.
+    unsafe {
+        // The server overlooks the columns of outer queries.
+        sys::contain_leaked_vars(rewrite(node, |node, _| {
+            cast::<Var>(node, NodeTag::T_Var).into_iter().for_each(|var| var.varlevelsup = 0);
+            node
+        }))
     }
 }
 
