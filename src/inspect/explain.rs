@@ -68,8 +68,7 @@ impl<'a> Write<'a> {
                     Event::Insert => watch.harm.addition,
                     Event::Update => {
                         (watch.harm.addition || watch.harm.removal)
-                            && !(watch.skips_other_columns
-                                && search.store(*site).read.is_empty())
+                            && !(watch.skips_other_columns && search.store(*site).read.is_empty())
                     }
                     Event::Delete => watch.harm.removal,
                     Event::Truncate => watch.minds_unknown_removal,

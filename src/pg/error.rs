@@ -78,7 +78,9 @@ impl<T> OrRaise<T> for Result<T> {
 
 /// Runs `work` in a subtransaction and catches what it raises, interruptions apart.
 pub fn attempt<T>(work: impl FnOnce() -> T) -> Result<T> {
+    // Without the message, which may show values that the client may not read.
     subtransaction(true, |code| !code.is_interruption(), work)
+        .inspect_err(|error| pgrx::debug1!("croft_checks caught SQLSTATE {:?}", error.code))
 }
 
 /// Like [`attempt`], for errors with the wanted SQLSTATEs only.

@@ -50,6 +50,7 @@ mod quarantine_owners;
 mod quarantine_table;
 mod races;
 mod raising_rules;
+mod random_assertions;
 mod random_guards;
 mod random_life;
 mod random_writes;

@@ -97,7 +97,7 @@ impl Search {
                     let make = || Rc::new(Table::plain(Oid::from_u32(table.relation)));
                     let table = Rc::clone(tables.entry(table.relation).or_insert_with(make));
                     let read = table.spell_out(columns);
-let mut columns = read.clone();
+                    let mut columns = read.clone();
                     columns.extend(table.primary_key.iter().filter(|_| node.is_pivot));
                     columns.sort_unstable();
                     columns.dedup();
@@ -111,7 +111,7 @@ let mut columns = read.clone();
                     let columns = (1..=keys.types.len() as i16).collect();
                     Store {
                         table: None,
-read: Vec::new(),
+                        read: Vec::new(),
                         layout: Layout::of_keys(&types.collect::<Vec<_>>()),
                         columns,
                     }

@@ -1,0 +1,32 @@
+//! Cases at the edge of what the planner assumes.
+
+use croft_tests::*;
+
+fn asserting(condition: &str) -> Db {
+    let db = Db::new("CREATE TABLE t (k int, v int); INSERT INTO t VALUES (1, 0), (2, 1)");
+    db.run(&format!("SELECT croft.add_assertion('r', {})", lit(condition)));
+    db
+}
+
+#[test]
+fn a_column_that_only_sorts_a_subquery_is_watched() {
+    for condition in [
+        "(SELECT array_agg(k) FROM (SELECT k FROM t ORDER BY v) sorted) = '{1,2}'",
+        "(SELECT k FROM (SELECT k, v FROM t ORDER BY v) sorted LIMIT 1) = 1",
+    ] {
+        let db = asserting(condition);
+        db.run("UPDATE t SET v = -1 WHERE k = 1");
+        db.rejects("UPDATE t SET v = 3 WHERE k = 1").by("r");
+    }
+}
+
+#[test]
+fn a_key_over_an_outer_row_raises_only_where_the_rule_computes_it() {
+    let db = asserting(
+        "NOT EXISTS (SELECT FROM t WHERE
+             CASE WHEN v = 0 THEN false ELSE EXISTS (SELECT FROM t s WHERE s.k = 10 / t.v) END)",
+    );
+    db.run("INSERT INTO t VALUES (5, 0)");
+    db.rejects("INSERT INTO t VALUES (10, 0)").by("r");
+    db.rejects("INSERT INTO t VALUES (7, 2)").by("r");
+}
