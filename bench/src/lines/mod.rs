@@ -1,5 +1,6 @@
 //! Every line, with its limit.
 
+mod assertions;
 mod contention;
 mod growth;
 mod keys;
@@ -20,6 +21,7 @@ pub fn all(scale: Scale) -> Vec<Group> {
         row_rules::groups,
         keys::groups,
         ledger::groups,
+        assertions::groups,
         schema::groups,
         large_tables::groups,
         growth::groups,
