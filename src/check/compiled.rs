@@ -11,6 +11,8 @@ use crate::catalog::definition::Definition;
 use crate::catalog::store;
 use crate::catalog::table::Table;
 use crate::pg::binder::{Binder, Expect};
+use crate::error::Result;
+use crate::pg::error::attempt_only;
 use crate::pg::expr::{Contents, Expr};
 use crate::pg::relation::{Kind, Lock, Relation};
 use crate::pg::session::with_fixed_syntax;
@@ -97,10 +99,17 @@ impl Compiled {
             compiled.violation =
                 with_fixed_syntax(path, || compiled.row_condition.as_ref().map(negate));
         }
-        if let Some(violations) = form.violations(table, &definition.bound.rule, &compiled) {
-            compiled.search = Some(with_fixed_syntax(path, || Search::new(violations)));
-        }
         compiled
+    }
+
+    /// Reading the search fails, as running it would, if the owner may not use the table's schema.
+    pub fn with_search(self, table: &Table, definition: &Definition, form: &dyn Form) -> Result<Self> {
+        let Some(violations) = form.violations(table, &definition.bound.rule, &self) else {
+            return Ok(self);
+        };
+        let read = || with_fixed_syntax(&definition.bound.operator_path, || Search::new(violations));
+        let search = attempt_only(super::is_lasting, || table.run(read))?;
+        Ok(Self { search: Some(search), ..self })
     }
 
     /// Only for a form that has [`Form::violations`].

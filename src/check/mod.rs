@@ -70,6 +70,11 @@ impl Check {
                 attempt_only(is_lasting, || table.run(|| Compiled::new(table, &definition, form)))
             }
         };
+        let compiled = compiled.map_err(needs_repair).and_then(|compiled| {
+            let is_lockout = |error: &Error| error.code == SqlState::NO_PRIVILEGE;
+            let searching = compiled.with_search(table, &definition, form);
+            searching.map_err(|error| if is_lockout(&error) { error } else { needs_repair(error) })
+        });
         Rc::new(Self {
             id: stored.id,
             form,
@@ -93,7 +98,7 @@ impl Check {
             }),
             definition,
             table: Rc::clone(table),
-            compiled: compiled.map_err(needs_repair),
+            compiled,
             resources: OnceCell::new(),
             indexed_tables: Watch::new(),
             plans: Plans::default(),

@@ -41,6 +41,9 @@ pub fn status(table: Oid, name: &str) -> Option<Trouble> {
         };
         let compiled = match check.ready() {
             Ok(compiled) => compiled,
+            Err(error) if error.code == SqlState::NO_PRIVILEGE => {
+                return broken(format!("it cannot run: {}", error.message));
+            }
             Err(error) => return broken(error.message),
         };
         if let Some(error) = rehearsal_error(check) {

@@ -68,7 +68,8 @@ fn without_a_guard_a_notice_says_what_is_not_watched() {
 fn a_notice_says_when_the_whole_table_must_be_judged() {
     let db = Db::new(TABLES);
     db.quiet(&add_check("t", LIVE, "guard => true"));
-    db.notice(&add_check("t", "k <= (SELECT max(id) FROM p)", "guard => true")).mentions("whole");
+    let rule = "k <= (SELECT coalesce(max(id), 0) FROM p)";
+    db.notice(&add_check("t", rule, "guard => true")).mentions("whole").mentions("an aggregate");
 }
 
 #[test]

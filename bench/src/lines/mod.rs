@@ -2,6 +2,7 @@
 
 mod assertions;
 mod contention;
+mod corpus;
 mod growth;
 mod keys;
 mod large_tables;
@@ -22,6 +23,7 @@ pub fn all(scale: Scale) -> Vec<Group> {
         keys::groups,
         ledger::groups,
         assertions::groups,
+        corpus::groups,
         schema::groups,
         large_tables::groups,
         growth::groups,
