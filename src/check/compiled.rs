@@ -10,8 +10,8 @@ use crate::affected::Reference;
 use crate::catalog::definition::Definition;
 use crate::catalog::store;
 use crate::catalog::table::Table;
-use crate::pg::binder::{Binder, Expect};
 use crate::error::Result;
+use crate::pg::binder::{Binder, Expect};
 use crate::pg::error::attempt_only;
 use crate::pg::expr::{Contents, Expr};
 use crate::pg::relation::{Kind, Lock, Relation};
@@ -103,11 +103,17 @@ impl Compiled {
     }
 
     /// Reading the search fails, as running it would, if the owner may not use the table's schema.
-    pub fn with_search(self, table: &Table, definition: &Definition, form: &dyn Form) -> Result<Self> {
+    pub fn with_search(
+        self,
+        table: &Table,
+        definition: &Definition,
+        form: &dyn Form,
+    ) -> Result<Self> {
         let Some(violations) = form.violations(table, &definition.bound.rule, &self) else {
             return Ok(self);
         };
-        let read = || with_fixed_syntax(&definition.bound.operator_path, || Search::new(violations));
+        let read =
+            || with_fixed_syntax(&definition.bound.operator_path, || Search::new(violations));
         let search = attempt_only(super::is_lasting, || table.run(read))?;
         Ok(Self { search: Some(search), ..self })
     }

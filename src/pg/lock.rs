@@ -47,7 +47,8 @@ pub fn try_acquire(target: Target, mode: Mode) -> Option<bool> {
 
 fn ask_for(target: Target, mode: Mode, gives_up: bool) -> Option<bool> {
     // SAFETY: any advisory tag can be locked, and the transaction's end releases it.
-    match unsafe { sys::LockAcquire(&tag(target), mode as i32, false, gives_up) } {
+    match as_transaction(|| unsafe { sys::LockAcquire(&tag(target), mode as i32, false, gives_up) })
+    {
         sys::LockAcquireResult::LOCKACQUIRE_NOT_AVAIL => None,
         result => Some(result == sys::LockAcquireResult::LOCKACQUIRE_OK),
     }
@@ -56,7 +57,20 @@ fn ask_for(target: Target, mode: Mode, gives_up: bool) -> Option<bool> {
 /// Undoes one acquisition, made in this subtransaction or one that it has absorbed.
 pub fn release(target: Target, mode: Mode) {
     // SAFETY: the server only warns of a lock that is not held.
-    unsafe { sys::LockRelease(&tag(target), mode as i32, false) };
+    as_transaction(|| unsafe { sys::LockRelease(&tag(target), mode as i32, false) });
+}
+
+/// A lock is released by its resource owner. A subtransaction that ends hands its locks to its
+/// parent's, and not to the running statement's, so ours always belong to that.
+fn as_transaction<T>(work: impl FnOnce() -> T) -> T {
+    // SAFETY: a transaction is open. If `work` raises, the abort resets the resource owner.
+    unsafe {
+        let caller = sys::CurrentResourceOwner;
+        sys::CurrentResourceOwner = sys::CurTransactionResourceOwner;
+        let result = work();
+        sys::CurrentResourceOwner = caller;
+        result
+    }
 }
 
 fn tag(target: Target) -> sys::LOCKTAG {

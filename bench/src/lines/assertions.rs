@@ -97,9 +97,11 @@ fn chain(orgs: u64, commits: u64) -> Group {
         verify: vec![Step::count("plans WHERE seats = 4", commits)],
         ..organisations(orgs)
     };
-    let ours = assertion(side.clone(), SEATS).proved_by(overfills(&Expect::rejected_by("assertion")));
+    let ours =
+        assertion(side.clone(), SEATS).proved_by(overfills(&Expect::rejected_by("assertion")));
     let peer = side.then(TRIGGERS).proved_by(overfills(&Expect::Error("23514")));
-    let (work, peer) = ("one-row writes to each of three tables", peer.labelled("triggers with the same locks"));
+    let (work, peer) =
+        ("one-row writes to each of three tables", peer.labelled("triggers with the same locks"));
     Group::new(7, [Line::time("assert-chain", work, &ours, &peer).at_most(1.0)])
 }
 
@@ -131,12 +133,20 @@ const TRIGGERS: &str = "
 
 fn harmless(orgs: u64, commits: u64) -> Group {
     let side = Side {
-        reset: vec!["UPDATE members SET note = 0 WHERE note <> 0".to_owned(), "VACUUM members".to_owned()],
-        work: Work::quiet(in_server(1, commits, "UPDATE members SET note = 1 WHERE id = i; COMMIT")),
+        reset: vec![
+            "UPDATE members SET note = 0 WHERE note <> 0".to_owned(),
+            "VACUUM members".to_owned(),
+        ],
+        work: Work::quiet(in_server(
+            1,
+            commits,
+            "UPDATE members SET note = 1 WHERE id = i; COMMIT",
+        )),
         verify: vec![Step::count("members WHERE note = 1", commits)],
         ..organisations(orgs)
     };
-    let ours = assertion(side.clone(), SEATS).proved_by(overfills(&Expect::rejected_by("assertion")));
+    let ours =
+        assertion(side.clone(), SEATS).proved_by(overfills(&Expect::rejected_by("assertion")));
     let peer = side
         .check("members", "note >= 0", "")
         .proved_by([Step::new("UPDATE members SET note = -1", Expect::rejected_by("note"))])
@@ -147,15 +157,20 @@ fn harmless(orgs: u64, commits: u64) -> Group {
 
 fn load(rows: u64) -> Group {
     let orgs = rows / 4;
-    let load = Step::new(format!("INSERT INTO members SELECT g, 1 + g % {orgs} FROM generate_series(1, {rows}) g"), Expect::Quiet);
+    let load = Step::new(
+        format!("INSERT INTO members SELECT g, 1 + g % {orgs} FROM generate_series(1, {rows}) g"),
+        Expect::Quiet,
+    );
     let side = |steps: Vec<Step>| Side {
         reset: vec!["TRUNCATE members".to_owned()],
         work: Work::Steps(steps),
         verify: vec![Step::count("members", rows)],
         ..organisations(orgs)
     };
-    let ours = assertion(side(vec![load.clone()]), SEATS).proved_by(overfills(&Expect::rejected_by("assertion")));
-    let peer = side(vec![load, Step::value(format!("SELECT {SEATS}"), "t")]).labelled("the load, then the condition once");
+    let ours = assertion(side(vec![load.clone()]), SEATS)
+        .proved_by(overfills(&Expect::rejected_by("assertion")));
+    let peer = side(vec![load, Step::value(format!("SELECT {SEATS}"), "t")])
+        .labelled("the load, then the condition once");
     let work = format!("a load of {} rows into an empty table", thousands(rows));
     Group::new(5, [Line::time("assert-load", &work, &ours, &peer).at_most(1.5)])
 }

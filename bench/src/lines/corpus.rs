@@ -37,7 +37,8 @@ fn side(domain: &Domain, rule: &Rule, size: u64) -> Side {
     }
     let mut side = Side { extension: true, work: Work::quiet(script), ..Side::default() };
     for table in domain.tables_of(rule) {
-        side = side.then(table.create().replacen("TABLE", "UNLOGGED TABLE", 1)).then(table.fill(size));
+        side =
+            side.then(table.create().replacen("TABLE", "UNLOGGED TABLE", 1)).then(table.fill(size));
     }
     let follow_advice = format!(
         "DO $$DECLARE advice text; BEGIN
@@ -51,5 +52,8 @@ fn side(domain: &Domain, rule: &Rule, size: u64) -> Side {
         .then(follow_advice)
         .then("ANALYZE")
         .then(add)
-        .proved_by(writes(corpus::Expect::Fail).map(|write| Step::new(write.sql(100), Expect::Error("23514"))))
+        .proved_by(
+            writes(corpus::Expect::Fail)
+                .map(|write| Step::new(write.sql(100), Expect::Error("23514"))),
+        )
 }

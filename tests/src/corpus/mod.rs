@@ -134,7 +134,10 @@ impl Rule {
 
     /// A FROM item: what `explain` says of it, once it is added.
     pub fn explain_sql(&self) -> String {
-        format!("croft.explain((SELECT tbl FROM croft.checks WHERE name = '{0}'), '{0}')", self.name)
+        format!(
+            "croft.explain((SELECT tbl FROM croft.checks WHERE name = '{0}'), '{0}')",
+            self.name
+        )
     }
 
     /// A query for the statements that `explain` advises. Running one can make another needless.
