@@ -76,6 +76,11 @@ impl Violations {
                     let (entry, subquery) =
                         (entry.unwrap_or_else(|| changed()), analyse(sql, inputs));
                     require_columns(query, entry, subquery);
+                    // Pulled up, the row would have a NULL for each dropped column, and `IS NOT
+                    // NULL` would count it.
+                    if has_dropped_column(entry) && reads_whole_row(query, entry) {
+                        normal::fence(&mut *subquery);
+                    }
                     normal::become_subquery(&mut *entry, subquery);
                 }
                 query
@@ -161,6 +166,28 @@ unsafe fn mentions(query: *mut sys::Query) -> Vec<*mut RangeTblEntry> {
     }
     found.sort_by_key(|(depth, _)| *depth);
     found.into_iter().map(|(_, entry)| entry).collect()
+}
+
+unsafe fn has_dropped_column(entry: *mut RangeTblEntry) -> bool {
+    // SAFETY: an analysed entry has a name for each column, which is empty for a dropped one.
+    unsafe { items::<sys::String>((*(*entry).eref).colnames).iter().any(|it| *(**it).sval == 0) }
+}
+
+unsafe fn reads_whole_row(query: *mut sys::Query, entry: *mut RangeTblEntry) -> bool {
+    let mut reads = false;
+    // SAFETY: the caller passes an analysed query, in which a Var's level and number lead to an entry.
+    unsafe {
+        walk(query.cast(), |node, queries| {
+            if let Some(var) = cast::<sys::Var>(node, NodeTag::T_Var)
+                && let Some(owner) = queries.iter().rev().nth(var.varlevelsup as usize)
+            {
+                reads |=
+                    var.varattno == 0 && items((**owner).rtable)[var.varno as usize - 1] == entry;
+            }
+            !reads
+        });
+    }
+    reads
 }
 
 /// Raises unless `subquery` has each column that `query` reads of `entry`.

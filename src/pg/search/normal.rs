@@ -336,7 +336,7 @@ unsafe fn planned_once(link: &mut sys::SubLink, at: At) -> *mut Node {
 }
 
 /// Adds `OFFSET 0`.
-fn fence(query: &mut sys::Query) {
+pub fn fence(query: &mut sys::Query) {
     if query.limitOffset.is_null() && query.limitCount.is_null() {
         let (zero, none) = (sys::Datum::from(0), sys::Oid::INVALID);
         // SAFETY: makes a bigint constant.

@@ -30,3 +30,16 @@ fn a_key_over_an_outer_row_raises_only_where_the_rule_computes_it() {
     db.rejects("INSERT INTO t VALUES (10, 0)").by("r");
     db.rejects("INSERT INTO t VALUES (7, 2)").by("r");
 }
+
+#[test]
+fn a_dropped_column_is_no_null_in_a_whole_row() {
+    let db = Db::new(
+        "CREATE TABLE t (k int, gone text, v int); ALTER TABLE t DROP gone; CREATE TABLE p (k int);
+         INSERT INTO t VALUES (1, 1), (2, NULL); INSERT INTO p VALUES (3);
+         SELECT croft.add_assertion('r', 'NOT EXISTS (SELECT FROM t JOIN p USING (k) WHERE t IS NOT NULL)')",
+    );
+    db.run("INSERT INTO p VALUES (2); INSERT INTO t VALUES (3, NULL)");
+    db.rejects("INSERT INTO p VALUES (1)").by("r");
+    db.rejects("INSERT INTO t VALUES (3, 3)").by("r");
+    db.rejects("UPDATE t SET v = 2 WHERE k = 2").by("r");
+}
