@@ -39,6 +39,8 @@ pub struct Author {
     pub rng: Rng,
     /// Writes `IN` as plain SQL for what it means outside an assertion.
     pub spells_out_in: bool,
+    /// So that a subquery by `id` cannot raise.
+    pub ids_are_unique: bool,
     /// How many more subqueries and joins there may be.
     pub budget: u8,
     pub aliases: u32,
@@ -260,7 +262,7 @@ impl Author {
 
     /// A subquery that gives one value.
     fn scalar(&mut self, outer: &[Item], kind: Kind) -> String {
-        if self.chance(12) {
+        if self.ids_are_unique && self.chance(20) {
             let (table, alias, id) = (self.any_table(), self.alias(), self.column(outer, Int));
             let value = self.value(&[Item::table(&alias)], kind);
             return format!("(SELECT {value} FROM {table} {alias} WHERE {alias}.id = {id})");

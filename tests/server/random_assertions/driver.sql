@@ -54,7 +54,7 @@ BEGIN
             IF verdict <> 'p' THEN RAISE SQLSTATE 'UNDO0'; END IF;
         EXCEPTION
             WHEN SQLSTATE 'UNDO0' THEN
-            WHEN integrity_constraint_violation OR cardinality_violation THEN verdict := '-';
+            WHEN integrity_constraint_violation THEN verdict := '-';
         END;
         verdicts := verdicts || verdict;
         surplus := surplus + CASE verdict WHEN 'p' THEN 1 WHEN 'f' THEN -2 ELSE 0 END;

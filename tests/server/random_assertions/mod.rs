@@ -61,8 +61,8 @@ fn foresee(
 /// An error on a short way has the rule judged whole, which is right but slow.
 fn fell_back(notices: &[Report]) -> Result<(), String> {
     let codes = notices.iter().filter_map(|it| it.message.strip_prefix("croft_checks caught "));
-    // Some rules do raise on some rows: a scalar subquery finds two, or a divisor is zero.
-    let mut unexpected = codes.filter(|code| !code.contains("21000") && !code.contains("22012"));
+    // Some rules guard against a zero divisor, and the search for affected rows does not.
+    let mut unexpected = codes.filter(|code| !code.contains("22012"));
     unexpected.next().map_or(Ok(()), |code| Err(format!("it fell back after {code}")))
 }
 
@@ -111,7 +111,8 @@ fn agree(form: Form, transactions: usize) {
     let (mut drawn, mut invalid, mut rules, mut ends, mut faults) = (0, 0, 0, [0, 0], Vec::new());
     while ends[0] + ends[1] < rounds(transactions) && faults.len() < MOST_FAULTS {
         let (layout, db) = (Layout::ALL[rules % dbs.len()], &dbs[rules % dbs.len()]);
-        let rule = rules::random(&mut rng, form);
+        let rule =
+            rules::random(&mut rng, form, matches!(layout, Layout::Keyed | Layout::Cascading));
         drawn += 1;
         let history = match foresee(db, &mut rng, layout, &rule) {
             Ok(Some(history)) => history,

@@ -27,11 +27,12 @@ struct Draft {
     options: String,
 }
 
-pub fn random(rng: &mut Rng, form: Form) -> Rule {
+pub fn random(rng: &mut Rng, form: Form, ids_are_unique: bool) -> Rule {
     let (budget, is_deferred, seed) = (rng.u8(1..=4), rng.u8(..5) > 0, rng.u64(..));
     let draft = |spells_out_in| {
         let rng = Rng::with_seed(seed);
-        Author { rng, spells_out_in, budget, aliases: 0, ctes: Vec::new() }.draft(form)
+        Author { rng, spells_out_in, ids_are_unique, budget, aliases: 0, ctes: Vec::new() }
+            .draft(form)
     };
     let Draft { text, meaning, options } = draft(false);
     let options = format!("name => 'r', deferred => {is_deferred}{options}");
