@@ -8,6 +8,8 @@ use super::term::{Column, Term};
 
 /// Each takes a bit in a pattern of NULLs.
 pub(super) const MOST_KEYS: usize = 32;
+/// Each pattern of NULLs takes a query. With more, a step fails and the part is judged whole.
+pub const MOST_NULL_PATTERNS: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum End {
@@ -148,7 +150,9 @@ impl Edge {
     }
 
     pub fn may_fail(&self) -> bool {
+        let nullable = self.keys.iter().filter(|key| key.equality.matches_nulls).count();
         !self.conditions.is_empty()
+            || nullable > MOST_NULL_PATTERNS.ilog2() as usize
             || self.keys.iter().any(|key| key.may_fail)
             || self.parent_filter.iter().any(|condition| condition.may_fail)
     }

@@ -22,7 +22,7 @@ mod term;
 #[cfg(test)]
 mod tests;
 
-pub use edge::{Edge, End};
+pub use edge::{Edge, End, MOST_NULL_PATTERNS};
 pub use harm::Harm;
 pub use plan::{Node, Plan, Reference, Source};
 pub use sql::{ALIAS, Input};

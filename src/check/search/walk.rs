@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use super::{Job, Part, Search, Site};
-use crate::affected::{Edge, End, Input};
+use crate::affected::{Edge, End, Input, MOST_NULL_PATTERNS};
 use crate::check::Check;
 use crate::check::delta::Change;
 use crate::check::form::Reach;
@@ -28,7 +28,6 @@ use crate::pg::store::Rows;
 const MANY_ROWS: u64 = 1000;
 /// For more, an equality serves the rule's own SQL better than a narrowed table would.
 const FEW_ROWS: u64 = 64;
-const MOST_NULL_PATTERNS: usize = 64;
 
 static STEP: PlanKey = PlanKey::new();
 

@@ -43,3 +43,18 @@ fn a_dropped_column_is_no_null_in_a_whole_row() {
     db.rejects("INSERT INTO t VALUES (3, 3)").by("r");
     db.rejects("UPDATE t SET v = 2 WHERE k = 2").by("r");
 }
+
+#[test]
+fn keys_may_be_null_in_any_number_of_ways() {
+    let db = Db::new(
+        "CREATE TABLE t (a int, b int, c int, d int, e int, f int, g int);
+         SELECT croft.add_assertion('r',
+             'NOT EXISTS (SELECT FROM t GROUP BY a, b, c, d, e, f, g HAVING count(*) > 1)')",
+    );
+    let bits: Vec<_> = (0..7).map(|bit| format!("nullif(i & {}, 0)", 1 << bit)).collect();
+    let load = |rows| {
+        format!("INSERT INTO t SELECT {} FROM generate_series(1, {rows}) i", bits.join(", "))
+    };
+    db.rejects(&load(129)).code("23514").by("r");
+    db.run(&load(128));
+}
