@@ -253,7 +253,8 @@ impl Author {
                 let kind = self.kind();
                 format!("count(DISTINCT {})", self.column(rows, kind))
             }
-            (6, Int) | (0..=4, Numeric) => format!("sum({value})"),
+            // A new row can make a sum fall.
+            (6..=8, Int) | (0..=4, Numeric) => format!("sum(3 - {value})"),
             (5, Numeric) => format!("avg({value})"),
             _ => format!("{}({value})", self.pick(&["min", "max"])),
         };

@@ -114,11 +114,7 @@ impl Author {
 
     pub fn query(&mut self, outer: &[Item], columns: Columns, correlated: u8) -> String {
         match self.rng.u8(..20) {
-            0..=3 if self.spends(100) => {
-                let [left, right] = [(); 2].map(|()| self.query(outer, columns, correlated));
-                let operation = self.pick(&["UNION", "INTERSECT", "EXCEPT"]);
-                format!("({left}) {operation}{} ({right})", self.pick(&["", " ALL"]))
-            }
+            0..=3 if self.spends(100) => self.set_operation(outer, columns, correlated),
             4 | 5 if self.spends(100) => {
                 let (name, own) = (self.alias(), self.some_columns());
                 let (body, how) = (self.query(outer, &own, 15), self.pick(&["", "MATERIALIZED "]));
@@ -141,6 +137,12 @@ impl Author {
             }
             _ => self.select(outer, columns, correlated),
         }
+    }
+
+    pub fn set_operation(&mut self, outer: &[Item], columns: Columns, correlated: u8) -> String {
+        let [left, right] = [(); 2].map(|()| self.query(outer, columns, correlated));
+        let operation = self.pick(&["UNION", "INTERSECT", "EXCEPT", "EXCEPT"]);
+        format!("({left}) {operation}{} ({right})", self.pick(&["", " ALL"]))
     }
 
     fn select(&mut self, outer: &[Item], columns: Columns, correlated: u8) -> String {

@@ -53,7 +53,11 @@ impl Author {
     fn draft(&mut self, form: Form) -> Draft {
         match form {
             Form::Assertion => {
-                let text = match self.rng.u8(..10) {
+                let text = match self.rng.u8(..12) {
+                    10 | 11 => {
+                        self.budget -= 1;
+                        format!("NOT EXISTS ({})", self.set_operation(&[], &COLUMNS[..1], 0))
+                    }
                     0..=4 => format!("NOT EXISTS (SELECT {})", self.body(&[], 0).0),
                     5..=7 => {
                         let width = self.rng.usize(1..=2);
