@@ -73,6 +73,7 @@ impl Edge {
                 Some(key) => edge.keys.push(key),
                 None => edge.conditions.push(scalar.clone()),
             }
+            edge.is_hidden[End::Child as usize] |= condition.is_implied;
             for (node, is_hidden) in nodes.iter().zip(&mut edge.is_hidden) {
                 let mut sides = scalar.tests.iter().flat_map(|test| &test.sides);
                 *is_hidden |= sides.any(|side| side.hint.is_some() && side.term.is_over(*node))

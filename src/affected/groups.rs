@@ -59,6 +59,13 @@ impl Resolver<'_> {
             (branches, columns.iter().map(worth).max(), columns.len(), Reverse(columns[0]))
         });
         let Some((nodes, mut columns)) = best else { return };
+        // A set operation under a GROUP BY is read by those groups, so finer ones only want more indexes.
+        let output = |column: &usize| grouping.item.map(|item| (item, *column as i16 + 1));
+        let is_grouped =
+            |it: &usize| output(it).is_some_and(|it| self.survey.grouped.contains(&it));
+        if grouping.branches.len() > 1 && columns.iter().any(is_grouped) {
+            columns.retain(|column| is_grouped(column) || worth(column).0);
+        }
         columns.truncate(MOST_KEYS);
         let entry = |(branch, node): (usize, &Option<usize>)| {
             let keys = columns.iter().map(|column| self.key(grouping, branch, *column));
@@ -79,8 +86,7 @@ impl Resolver<'_> {
             is_complete: nodes.iter().all(Option::is_some),
         };
         for (column, number) in columns.iter().zip(1..) {
-            let output = grouping.item.map(|item| (item, *column as i16 + 1));
-            self.outputs.extend(output.map(|output| (output, (self.nodes.len(), number))));
+            self.outputs.extend(output(column).map(|output| (output, (self.nodes.len(), number))));
         }
         let can_pivot = grouping.place.is_top && keys.is_complete;
         self.nodes.push(Node::new(Source::Keys(keys), can_pivot));

@@ -74,6 +74,14 @@ impl Plan {
                     _ => {}
                 }
             }
+            if terms.is_empty() && self.seeks_nulls(edge.node(End::Child)) {
+                let filter = match end {
+                    End::Child => &self.nodes[edge.node(end)].filter,
+                    End::Parent => &edge.parent_filter,
+                };
+                let null_test = filter.iter().find(|condition| condition.is_null_test);
+                terms.extend(null_test.map(|it| (Method::Equal, Term::of(it.term.columns[0]))));
+            }
             let searches = match terms.is_empty() {
                 true => alternatives.into_iter().map(|term| vec![term]).collect(),
                 false => vec![terms],

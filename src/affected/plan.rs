@@ -108,7 +108,10 @@ impl Plan {
         }
         survey.groupings.iter().for_each(|grouping| resolver.add_keys(grouping));
         let resolve = |(scalar, fences): &(&Scalar, Vec<_>)| resolver.conditions(scalar, fences);
-        let conditions: Vec<Vec<Condition>> = survey.conditions.iter().map(resolve).collect();
+        let mut conditions: Vec<Vec<Condition>> = survey.conditions.iter().map(resolve).collect();
+        for index in &survey.implied {
+            conditions[*index].iter_mut().for_each(|condition| condition.is_implied = true);
+        }
         let Resolver { nodes, places, .. } = resolver;
         let mut plan = Self { nodes, order: Vec::new(), reference: reference(violations) };
         let edges = plan.possible_edges(&conditions, &places);

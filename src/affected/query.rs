@@ -11,6 +11,8 @@ pub struct Select {
     pub branches: Vec<Branch>,
     /// The operands of WHERE's AND.
     pub conditions: Vec<Expr>,
+    /// Where WHERE is true, each of these is true with some row of one of its subqueries.
+    pub implied: Vec<Expr>,
     pub having: Vec<Expr>,
     pub outputs: Vec<Output>,
     /// What else it evaluates, such as a LIMIT or a function's arguments.

@@ -35,12 +35,14 @@ pub struct Condition {
     crossed: Vec<Fence>,
     /// The items that the server plans apart, and that it reaches into.
     pub entered: Vec<usize>,
+    /// It stands in a subquery, where the server cannot use it to find the rows outside.
+    pub is_implied: bool,
 }
 
 impl Condition {
     pub fn new(scalar: &Scalar, fences: &[Fence]) -> Self {
-        let (crossed, entered) = Default::default();
-        Self { scalar: scalar.clone(), fences: fences.to_vec(), crossed, entered }
+        let (crossed, entered, is_implied) = Default::default();
+        Self { scalar: scalar.clone(), fences: fences.to_vec(), crossed, entered, is_implied }
     }
 
     pub fn applies_at(&self, place: &Place) -> bool {

@@ -104,22 +104,24 @@ impl Plan {
         table.column_names.iter().zip(1..).map(item).collect::<Vec<_>>().join(", ")
     }
 
-    /// A table, or `(SELECT keys FROM entry WHERE filter UNION ALL ...)`.
-    fn source_sql(&self, node: usize) -> String {
+    /// A table, or `(SELECT keys FROM entry WHERE filter)` for each entry. The server would not pass a
+    /// join's values into a UNION of those.
+    fn sources_sql(&self, node: usize) -> Vec<String> {
         let keys = match &self.nodes[node].source {
-            Source::Table { table, .. } => return table.sql.clone(),
+            Source::Table { table, .. } => return vec![table.sql.clone()],
             Source::Keys(keys) => keys,
         };
-        let branches = keys.entries.iter().map(|entry| {
+        let branches = keys.entries.iter().flat_map(|entry| {
             let columns =
                 entry.terms.iter().zip(&keys.types).zip(1..).map(|((term, key), number)| {
                     format!("({})::{} AS k{number}", self.sql(term, entry.node), key.sql)
                 });
             let columns = columns.collect::<Vec<_>>().join(", ");
-            let (source, filter) = (self.source_sql(entry.node), self.filter_sql(entry.node));
-            format!("SELECT {columns} FROM {source} {ALIAS} WHERE {filter}")
+            let (sources, filter) = (self.sources_sql(entry.node), self.filter_sql(entry.node));
+            let branch = move |it| format!("(SELECT {columns} FROM {it} {ALIAS} WHERE {filter})");
+            sources.into_iter().map(branch)
         });
-        format!("({})", branches.collect::<Vec<_>>().join(" UNION ALL "))
+        branches.collect()
     }
 
     /// The rows at `end` that join to the input, each once.
@@ -133,9 +135,9 @@ impl Plan {
     /// DISTINCT FROM`, so each pattern of NULLs has a query of its own, under a UNION ALL.
     pub fn step_sql(&self, edge: &Edge, end: End, input: &Input, wanted: &[i16]) -> String {
         let node = edge.node(end);
-        let (list, source) = (self.select_list(node, wanted), self.source_sql(node));
+        let (list, sources) = (self.select_list(node, wanted), self.sources_sql(node));
         let (filter, given) = (self.filter_sql(node), format!("{} {GIVEN}", input.name));
-        let query = |nulls: &u64| {
+        let query = |source: &String, nulls: &u64| {
             let joined = all(self.joining_sql(edge, end, *nulls));
             let is_keys = self.nodes[node].table().is_none();
             if !input.is_one_row && edge.conditions.is_empty() && !edge.keys.is_empty() {
@@ -155,7 +157,8 @@ impl Plan {
             )
         };
         let patterns = if input.null_patterns.is_empty() { &[0] } else { input.null_patterns };
-        patterns.iter().map(query).collect::<Vec<_>>().join(" UNION ALL ")
+        let queries = sources.iter().flat_map(|it| patterns.iter().map(|nulls| query(it, nulls)));
+        queries.collect::<Vec<_>>().join(if sources.len() > 1 { " UNION " } else { " UNION ALL " })
     }
 
     fn joining_sql(&self, edge: &Edge, end: End, nulls: u64) -> Vec<String> {

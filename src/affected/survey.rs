@@ -69,8 +69,12 @@ pub struct Survey<'a> {
     /// Inner ones first.
     pub groupings: Vec<Grouping>,
     pub conditions: Vec<(&'a Scalar, Vec<Fence>)>,
+    /// Those of them that the query has only inside a subquery.
+    pub implied: BTreeSet<usize>,
     /// The columns that something is compared with for equality.
     pub equated: BTreeSet<(usize, i16)>,
+    /// The columns that are keys of groups.
+    pub grouped: BTreeSet<(usize, i16)>,
     uses: BTreeMap<(usize, i16), Sense>,
     /// For each query being visited: its rows' harm so far, and their place.
     open: Vec<(usize, Harm, Place)>,
@@ -171,6 +175,9 @@ impl<'a> Survey<'a> {
             let rows = self.under(&inside, &select.conditions);
             (rows.clone(), rows)
         };
+        let keys = select.outputs.iter().filter(|output| output.is_key && mixing.is_some());
+        let columns = keys.filter_map(|key| key.expr.as_scalar()).flat_map(|it| &it.term.columns);
+        self.grouped.extend(columns.map(|column| (column.owner, column.number)));
         self.open.push((select.id, row_harm, rows.clone()));
         for (index, output) in select.outputs.iter().enumerate() {
             let required = output.is_required.then_some(Sense::ANY);
@@ -184,6 +191,10 @@ impl<'a> Survey<'a> {
         for condition in &select.conditions {
             self.expr(condition, &rows, Sense::of_condition(row_harm));
         }
+        // So a table can be reached through a subquery of its own WHERE.
+        let first = self.conditions.len();
+        let rows = self.under(&rows, select.implied.iter().filter(|_| !rows.is_top));
+        self.implied.extend(first..self.conditions.len());
         select
             .from
             .iter()

@@ -12,9 +12,12 @@ use crate::affected::query::{Branch, Expr, From, Join, Output, Select, Shape, Ta
 use crate::pg::binder::ROW;
 use crate::pg::layout::Layout;
 use crate::pg::names;
-use crate::pg::nodes::{cast, items, list_of, map_operands, operands};
+use crate::pg::nodes::{
+    allocate, cast, copy, items, list_of, map_operands, operands, without_relabel,
+};
 use crate::pg::null_safe::is_grouped;
 use crate::pg::relation::{Lock, Relation};
+use crate::pg::sys as port;
 use crate::pg::text::from_server;
 
 pub unsafe fn describe(query: *mut sys::Query) -> Select {
@@ -49,10 +52,20 @@ impl Describer {
                 may_lack_rows: is_grouped(query)
                     && (query.groupClause.is_null() || !query.groupingSets.is_null()),
                 is_fenced: query.hasTargetSRFs || !query.limitOffset.is_null(),
-                conditions: self.conjuncts((*query.jointree).quals),
                 having: self.conjuncts(query.havingQual),
                 ..Select::default()
             };
+            for node in operands((*query.jointree).quals, AND_EXPR) {
+                select.implied.extend(self.compared_with_subquery(node));
+                let condition = self.expr(node);
+                if let Expr::Exists(inner) = &condition
+                    && inner.shape == Shape::Rows
+                {
+                    let scalars = inner.conditions.iter().filter(|it| it.as_scalar().is_some());
+                    select.implied.extend(scalars.cloned());
+                }
+                select.conditions.push(condition);
+            }
             select.from =
                 items((*query.jointree).fromlist).into_iter().map(|it| self.from(it)).collect();
             self.branches(query.setOperations, false, &mut select.branches);
@@ -77,6 +90,33 @@ impl Describer {
             }
             self.levels.0.pop();
             select
+        }
+    }
+
+    /// `x = y`, for `x = (SELECT y ...)`. That subquery must be the next to be described.
+    unsafe fn compared_with_subquery(&mut self, node: *mut Node) -> Option<Expr> {
+        // SAFETY: the caller passes an analysed condition, and each cast follows its tag. The other
+        // operand goes one level down, so its references are raised by one.
+        unsafe {
+            let test = cast::<sys::OpExpr>(node, NodeTag::T_OpExpr)?;
+            let mut sides = <[*mut Node; 2]>::try_from(items(test.args)).ok()?;
+            let (index, link) = sides.iter().enumerate().find_map(|(index, side)| {
+                Some((index, cast::<sys::SubLink>(without_relabel(*side), NodeTag::T_SubLink)?))
+            })?;
+            let query = link.subselect.cast::<sys::Query>();
+            let target = *items::<sys::TargetEntry>((*query).targetList).first()?;
+            let is_plain = link.subLinkType == SubLinkType::EXPR_SUBLINK
+                && shape(&*query) == Shape::Rows
+                && (*(*target).expr).type_ == NodeTag::T_Var;
+            (is_plain && sys::op_strict(test.opno)).then_some(())?;
+            sides[index] = (*target).expr.cast();
+            sides[1 - index] = copy(sides[1 - index]);
+            port::IncrementVarSublevelsUp(sides[1 - index], 1, 0);
+            self.levels.0.push((query, self.items));
+            let inside = allocate(sys::OpExpr { args: list_of(sides), ..*test });
+            let described = self.levels.simple(inside.cast());
+            self.levels.0.pop();
+            described
         }
     }
 

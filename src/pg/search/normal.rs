@@ -11,7 +11,8 @@ use pgrx::pg_sys::{self as sys, Node, NodeTag, RTEKind, RangeTblEntry, SubLinkTy
 
 use super::compare;
 use crate::pg::nodes::{
-    allocate, cast, combine, contains, copy, items, list_of, map_operands, null_test, rewrite, walk,
+    allocate, cast, combine, contains, copy, items, list_of, map_operands, null_test, operands,
+    rewrite, walk,
 };
 use crate::pg::null_safe::{drop_results, is_plain};
 use crate::pg::sys as port;
@@ -184,9 +185,17 @@ impl Normaliser {
     unsafe fn logic(&mut self, logic: &mut sys::BoolExpr, at: At) -> *mut Node {
         // SAFETY: the operands are conditions, and stay so.
         unsafe {
-            let operands = items::<Node>(logic.args);
+            let mut operands = items::<Node>(logic.args);
+            // The second half of a NULL-safe `IN` is never true.
+            if logic.boolop == OR_EXPR
+                && at.keep == Keep::Truth
+                && operands.get(1).is_some_and(|it| is_and_null(*it))
+            {
+                operands.remove(1);
+            }
             if logic.boolop != NOT_EXPR {
-                let at = At { is_conjunct: at.is_conjunct && logic.boolop == AND_EXPR, ..at };
+                let is_required = logic.boolop == AND_EXPR || operands.len() == 1;
+                let at = At { is_conjunct: at.is_conjunct && is_required, ..at };
                 let operands = operands.into_iter().map(|operand| self.expr(operand, at)).collect();
                 return combine(logic.boolop, operands);
             }
@@ -223,9 +232,11 @@ impl Normaliser {
                 _ => false,
             };
             let needs_nulls = at.keep != if is_all { Keep::Falsehood } else { Keep::Truth };
+            let columns = [AND_EXPR, OR_EXPR].map(|kind| operands(link.testexpr, kind).len());
+            let columns = columns[0].max(columns[1]);
             if !(is_all || link.subLinkType == SubLinkType::ANY_SUBLINK)
                 || contains(link.testexpr, is_rooted)
-                || (needs_nulls && !self.can_copy(ptr::from_mut(link).cast(), 2))
+                || (needs_nulls && !self.can_copy(ptr::from_mut(link).cast(), 2 * columns))
             {
                 return planned_once(link, at);
             }
@@ -246,30 +257,47 @@ impl Normaliser {
     }
 }
 
+/// `... AND NULL`
+unsafe fn is_and_null(node: *mut Node) -> bool {
+    // SAFETY: the caller passes an analysed condition, and the cast follows the tag.
+    unsafe {
+        let is_null = |it: *mut Node| {
+            cast::<sys::Const>(it, NodeTag::T_Const).is_some_and(|it| it.constisnull)
+        };
+        operands(node, AND_EXPR).into_iter().any(is_null)
+    }
+}
+
 /// True if `test` is NULL for some row of `query`, of which it makes copies.
 unsafe fn any_unknown(query: *mut sys::Query, test: *mut Node, at: At) -> *mut Node {
     // SAFETY: the caller passes a subquery and its test, in which only Params stand for its columns.
     unsafe {
         let seek = |test, at| exists_where(copy(query), test, NULL_SEEKER, at);
         let has_param = |side| contains(side, |node| node.type_ == NodeTag::T_Param);
-        let sides = cast::<sys::OpExpr>(test, NodeTag::T_OpExpr)
-            .filter(|test| compare::is_null_only_for_nulls(test))
-            .map(|test| items::<Node>(test.args));
-        match sides.as_deref() {
-            Some(&[left, right]) if !has_param(left) => {
-                let in_subquery = seek(null_test(copy(right)), at);
-                if cast::<sys::Const>(left, NodeTag::T_Const).is_some_and(|it| !it.constisnull) {
-                    return in_subquery;
-                }
+        let sides = |pair: *mut Node| {
+            let pair = cast::<sys::OpExpr>(pair, NodeTag::T_OpExpr)
+                .filter(|pair| compare::is_null_only_for_nulls(pair))?;
+            <[*mut Node; 2]>::try_from(items(pair.args)).ok().filter(|[left, _]| !has_param(*left))
+        };
+        let pairs: Option<Vec<_>> = operands(test, AND_EXPR).into_iter().map(sides).collect();
+        let Some(pairs) = pairs else {
+            return exists_where(copy(query), null_test(copy(test)), c"croft_any", at);
+        };
+        // A NULL makes two rows' comparison unknown only if their other columns agree.
+        let because_of = |side| match pairs.len() {
+            1 => null_test(copy(side)),
+            _ => combine(AND_EXPR, vec![null_test(copy(side)), null_test(copy(test))]),
+        };
+        let mut ways = Vec::new();
+        for &[left, right] in &pairs {
+            ways.push(seek(because_of(right), at));
+            if cast::<sys::Const>(left, NodeTag::T_Const).is_none_or(|it| it.constisnull) {
                 // The test outside spares the subquery, and the one inside tells our planner of that.
-                let any_row = seek(null_test(copy(left)), At { is_conjunct: false, ..at });
-                combine(
-                    OR_EXPR,
-                    vec![in_subquery, combine(AND_EXPR, vec![null_test(copy(left)), any_row])],
-                )
+                let any_row = seek(because_of(left), At { is_conjunct: false, ..at });
+                ways.push(combine(AND_EXPR, vec![null_test(copy(left)), any_row]));
             }
-            _ => exists_where(copy(query), null_test(copy(test)), c"croft_any", at),
         }
+        combine(OR_EXPR, ways)
     }
 }
 
