@@ -1,6 +1,7 @@
 //! Black-box tests against a real server, one module for each topic.
 
 mod assertion_races;
+mod assertions;
 mod audit;
 mod batches;
 mod broken_hints;
@@ -9,6 +10,7 @@ mod clients;
 mod commit_time;
 mod conservation;
 mod copied_triggers;
+mod corpus;
 mod ddl_locks;
 mod ddl_reach;
 mod demo;
