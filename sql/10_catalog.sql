@@ -27,6 +27,7 @@ CREATE TABLE croft.catalog (
     names_objects boolean NOT NULL,
     for_role oid,
     ignores_inserts oid[] NOT NULL DEFAULT '{}',
+    totals oid[] NOT NULL DEFAULT '{}',
     CONSTRAINT catalog_pkey PRIMARY KEY (tbl, name)
 );
 CREATE INDEX catalog_relations ON croft.catalog USING gin (relations) WITH (fastupdate = off);
@@ -39,9 +40,25 @@ COMMENT ON COLUMN croft.catalog.definition IS 'A copy of the argument of the che
 COMMENT ON COLUMN croft.catalog.reads IS 'The relations in its subqueries.';
 COMMENT ON COLUMN croft.catalog.watches IS 'Those of them whose writes it judges.';
 COMMENT ON COLUMN croft.catalog.ignores_inserts IS 'Those that it watches, and whose new rows cannot break it.';
+COMMENT ON COLUMN croft.catalog.totals IS 'The tables of whose rows it keeps totals.';
 COMMENT ON COLUMN croft.catalog.relations IS 'The relations whose renaming it must follow.';
 COMMENT ON COLUMN croft.catalog.needs IS 'The objects it cannot do without, as pg_identify_object names them, less the quotes around plain words.';
 COMMENT ON COLUMN croft.catalog.names_objects IS 'Whether it names any function, type or the like.';
+
+-- Unlogged, so that it is gone whenever the rows of an unlogged table are. The library knows its
+-- columns by position.
+CREATE UNLOGGED TABLE croft.totals (
+    tbl oid NOT NULL,
+    site bigint NOT NULL,
+    hash integer NOT NULL,
+    name text NOT NULL,
+    stamp bigint,
+    key bytea NOT NULL,
+    sums numeric[] NOT NULL
+) USING heap WITH (fillfactor = 50);
+CREATE INDEX totals_group ON croft.totals (tbl, site, hash);
+COMMENT ON TABLE croft.totals IS 'Internal: running sums of large groups, which are made again when they are missing.';
+COMMENT ON INDEX croft.totals_group IS 'Finds a group''s sums.';
 
 CREATE UNLOGGED TABLE croft.commit_queue ();
 COMMENT ON TABLE croft.commit_queue IS 'Internal: always empty; its deferred trigger has pending checks obey SET CONSTRAINTS.';

@@ -1,5 +1,5 @@
 
--- Dumps name the first three, so they keep their names and arguments in every release.
+-- Dumps name the first four, so they keep their names and arguments in every release.
 CREATE FUNCTION croft.check_definition() RETURNS trigger
 LANGUAGE c AS 'MODULE_PATHNAME', 'croft_check_definition';
 COMMENT ON FUNCTION croft.check_definition IS 'Internal: does nothing; its trigger''s argument is a check''s definition.';
@@ -11,6 +11,10 @@ COMMENT ON FUNCTION croft.enforce_checks IS 'Internal: judges a statement''s wri
 CREATE FUNCTION croft.screen_row() RETURNS trigger
 LANGUAGE c AS 'MODULE_PATHNAME', 'croft_screen_row';
 COMMENT ON FUNCTION croft.screen_row IS 'Internal: sets aside an inserted row that fails a quarantining check.';
+
+CREATE FUNCTION croft.void_totals() RETURNS trigger
+LANGUAGE c AS 'MODULE_PATHNAME', 'croft_void_totals';
+COMMENT ON FUNCTION croft.void_totals IS 'Internal: notes that a row was written in replica mode.';
 
 CREATE FUNCTION croft.judge_pending() RETURNS trigger
 LANGUAGE c AS 'MODULE_PATHNAME', 'croft_judge_pending';

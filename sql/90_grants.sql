@@ -8,7 +8,7 @@ BEGIN
         SELECT DISTINCT c.oid::pg_catalog.regclass AS tbl, a.grantee
         FROM pg_catalog.pg_class c, pg_catalog.aclexplode(c.relacl) a
         WHERE c.relnamespace = 'croft'::pg_catalog.regnamespace AND a.grantee <> c.relowner
-          AND c.relname IN ('catalog', 'commit_queue', 'failure_log', 'checks', 'dependencies', 'failures')
+          AND c.relname IN ('catalog', 'commit_queue', 'failure_log', 'totals', 'checks', 'dependencies', 'failures')
     LOOP
         EXECUTE pg_catalog.format('REVOKE ALL ON %s FROM %s', granted.tbl,
             CASE granted.grantee WHEN 0 THEN 'PUBLIC' ELSE granted.grantee::pg_catalog.regrole::text END);

@@ -25,7 +25,46 @@ RETURNS TABLE (name text, written regclass, event text, reads text, waits_for te
 LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME', 'croft_explain';
 COMMENT ON FUNCTION croft.explain IS 'Says what each kind of write reads and waits for under a table''s checks, and which index is missing.';
 
-GRANT EXECUTE ON FUNCTION croft.add_assertion, croft.drop_assertion, croft.explain TO PUBLIC;
+ALTER TABLE croft.catalog ADD totals oid[] NOT NULL DEFAULT '{}';
+COMMENT ON COLUMN croft.catalog.totals IS 'The tables of whose rows it keeps totals.';
+
+-- Unlogged, so that it is gone whenever the rows of an unlogged table are. The library knows its
+-- columns by position.
+CREATE UNLOGGED TABLE croft.totals (
+    tbl oid NOT NULL,
+    site bigint NOT NULL,
+    hash integer NOT NULL,
+    name text NOT NULL,
+    stamp bigint,
+    key bytea NOT NULL,
+    sums numeric[] NOT NULL
+) USING heap WITH (fillfactor = 50);
+CREATE INDEX totals_group ON croft.totals (tbl, site, hash);
+COMMENT ON TABLE croft.totals IS 'Internal: running sums of large groups, which are made again when they are missing.';
+COMMENT ON INDEX croft.totals_group IS 'Finds a group''s sums.';
+
+CREATE FUNCTION croft.void_totals() RETURNS trigger
+LANGUAGE c AS 'MODULE_PATHNAME', 'croft_void_totals';
+COMMENT ON FUNCTION croft.void_totals IS 'Internal: notes that a row was written in replica mode.';
+
+-- Default privileges could let a role write to the new tables, or read others' data in them.
+DO $$
+DECLARE
+    granted record;
+BEGIN
+    FOR granted IN
+        SELECT DISTINCT c.oid::pg_catalog.regclass AS tbl, a.grantee
+        FROM pg_catalog.pg_class c, pg_catalog.aclexplode(c.relacl) a
+        WHERE c.relnamespace = 'croft'::pg_catalog.regnamespace AND a.grantee <> c.relowner
+          AND c.relname IN ('totals')
+    LOOP
+        EXECUTE pg_catalog.format('REVOKE ALL ON %s FROM %s', granted.tbl,
+            CASE granted.grantee WHEN 0 THEN 'PUBLIC' ELSE granted.grantee::pg_catalog.regrole::text END);
+    END LOOP;
+END
+$$;
+
+GRANT EXECUTE ON FUNCTION croft.void_totals, croft.add_assertion, croft.drop_assertion, croft.explain TO PUBLIC;
 
 -- Converts the stored checks to format 2. Keep this last: the library expects the finished schema.
 CREATE FUNCTION croft.upgrade_definitions() RETURNS void

@@ -38,11 +38,18 @@ pub struct Sense {
     size: Harm,
     /// For any value: ceasing to be NULL is an addition.
     presence: Harm,
+    /// In place of all those, for a `sum` whose NULL is as good as 0: rising is an addition.
+    pub sum: Option<Harm>,
 }
 
 impl Sense {
-    pub const ANY: Self =
-        Self { truth: Harm::ANY, falsehood: Harm::ANY, size: Harm::ANY, presence: Harm::ANY };
+    pub const ANY: Self = Self {
+        truth: Harm::ANY,
+        falsehood: Harm::ANY,
+        size: Harm::ANY,
+        presence: Harm::ANY,
+        sum: None,
+    };
 
     /// For a condition that lets these rows through.
     pub fn of_condition(rows: Harm) -> Self {
@@ -74,9 +81,25 @@ impl Sense {
     }
 
     /// For the two sides of `<`.
-    pub fn compared(self) -> [Self; 2] {
-        let side = |size| Self { size, presence: self.presence(), ..Self::default() };
+    pub fn compared(self, is_false_at_zero: bool) -> [Self; 2] {
+        let is_zero_safe = is_false_at_zero && self.is_only_becoming_true();
+        let side = |size| Self {
+            size,
+            presence: self.presence(),
+            sum: is_zero_safe.then_some(size),
+            ..Self::default()
+        };
         [side(self.size().flipped()), side(self.size())]
+    }
+
+    pub fn is_only_becoming_true(self) -> bool {
+        self.truth == Harm::ADDITION
+            && self.falsehood | self.size | self.presence == Harm::default()
+    }
+
+    /// For the first argument of `coalesce(value, 0)`.
+    pub fn or_zero(self) -> Self {
+        Self { sum: Some(self.size()), ..Self::ANY }
     }
 
     /// For the rows of a scalar subquery, where a second one is an error.
@@ -104,6 +127,7 @@ impl BitOr for Sense {
             falsehood: self.falsehood | other.falsehood,
             size: self.size | other.size,
             presence: self.presence | other.presence,
+            sum: None,
         }
     }
 }

@@ -21,9 +21,11 @@ mod survey;
 mod term;
 #[cfg(test)]
 mod tests;
+mod totals;
 
 pub use edge::{Edge, End, MOST_NULL_PATTERNS};
 pub use harm::Harm;
 pub use plan::{Node, Plan, Reference, Source};
 pub use sql::{ALIAS, Input};
 pub use term::{Column, Term};
+pub use totals::Totals;

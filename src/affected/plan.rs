@@ -9,6 +9,7 @@ use super::harm::Harm;
 use super::query::{Equality, Expr, From, Scalar, Select, Shape, Table, Trend};
 use super::resolve::{Condition, Resolver};
 use super::survey::{Place, Survey};
+use super::term::{Column, Term};
 
 /// With more, every write has the rule judged whole.
 const MOST_MENTIONS: usize = 128;
@@ -27,6 +28,8 @@ pub struct Node {
     pub source: Source,
     /// A row that fails any of these has no say.
     pub filter: Vec<Scalar>,
+    /// For an addition and for a removal: a row of which this is true does no harm.
+    pub exempt: [Option<Term>; 2],
     pub tie: Tie,
     /// Each violation is made from one of its rows, so the query can be run on some of them alone.
     pub is_pivot: bool,
@@ -56,7 +59,13 @@ pub struct Reference {
 
 impl Node {
     pub(super) fn new(source: Source, is_pivot: bool) -> Self {
-        Self { source, filter: Vec::new(), tie: Tie::Untied(String::new()), is_pivot }
+        Self {
+            source,
+            filter: Vec::new(),
+            exempt: [None, None],
+            tie: Tie::Untied(String::new()),
+            is_pivot,
+        }
     }
 
     pub fn table(&self) -> Option<&Table> {
@@ -92,7 +101,12 @@ impl Plan {
             let (table, columns) = (mention.table.clone(), mention.columns.clone());
             let source = Source::Table { table, harm: mention.harm, columns };
             resolver.tables.insert(mention.item, resolver.nodes.len());
-            resolver.nodes.push(Node::new(source, mention.place.is_top));
+            let owner = resolver.nodes.len();
+            let on_node = |term: &Option<Term>| {
+                term.as_ref()?.substitute(|it| Some(Term::of(Column { owner, ..it })))
+            };
+            let exempt = mention.exempt.each_ref().map(on_node);
+            resolver.nodes.push(Node { exempt, ..Node::new(source, mention.place.is_top) });
             resolver.places.push(mention.place.clone());
         }
         let refusal = if survey.mentions.len() > MOST_MENTIONS {
@@ -300,8 +314,8 @@ fn rows_behind_extreme(violations: &Select) -> Option<Select> {
     let ([condition], []) = (&violations.conditions[..], &violations.from[..]) else { return None };
     let is_constant = |side: &Expr| side.as_scalar().is_some();
     let (value, wanted) = match condition {
-        Expr::Less(sides) if is_constant(&sides[0]) => (&sides[1], Trend::Max),
-        Expr::Less(sides) if is_constant(&sides[1]) => (&sides[0], Trend::Min),
+        Expr::Less { sides, .. } if is_constant(&sides[0]) => (&sides[1], Trend::Max),
+        Expr::Less { sides, .. } if is_constant(&sides[1]) => (&sides[0], Trend::Min),
         Expr::Not(operand) => (&**operand, Trend::Min),
         other => (other, Trend::Max),
     };

@@ -87,6 +87,46 @@ pub struct Table {
     pub is_own: bool,
     /// It is in a copy of a subquery which looks for the NULLs that make `NOT IN` unknown.
     pub seeks_nulls: bool,
+    /// If its query has no other table, and reads this one only in ways that totals can stand for.
+    pub aggregation: Option<Aggregation>,
+}
+
+/// Its SQL is over a row called `ALIAS`.
+#[derive(Clone, Debug)]
+pub struct Aggregation {
+    /// What the query groups by, or else compares with an outer row.
+    pub keys: Vec<GroupKey>,
+    pub filter: Vec<String>,
+    pub measures: Vec<Measure>,
+}
+
+#[derive(Clone, Debug)]
+pub struct GroupKey {
+    pub sql: String,
+    pub value_type: KeyType,
+    /// Its own type, which may be a domain, and its collation as a clause.
+    pub type_sql: String,
+    pub collate: String,
+}
+
+/// One call of an aggregate.
+#[derive(Clone, Debug)]
+pub struct Measure {
+    pub function: Function,
+    pub argument: Option<String>,
+    pub filter: Option<String>,
+    pub type_sql: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Function {
+    Count,
+    Sum,
+    Avg,
+    BoolAnd,
+    BoolOr,
+    Min,
+    Max,
 }
 
 #[derive(Clone, Debug)]
@@ -98,7 +138,13 @@ pub enum Expr {
     Or(Vec<Expr>),
     IsTrue(Box<Expr>),
     /// `<` or `<=`.
-    Less(Box<[Expr; 2]>),
+    Less {
+        sides: Box<[Expr; 2]>,
+        /// One side is a constant, and it would be false if the other were 0.
+        is_false_at_zero: bool,
+    },
+    /// `coalesce(value, 0)`
+    OrZero(Box<Expr>),
     /// Tests and their results. The ELSE has no test.
     Case(Vec<(Option<Expr>, Expr)>),
     Exists(Box<Select>),
@@ -107,6 +153,8 @@ pub enum Expr {
     Aggregate {
         select: usize,
         trend: Trend,
+        /// For an exact `sum`: what a row adds to it.
+        summand: Option<Term>,
         arguments: Vec<Expr>,
     },
     /// `unnest(array)`, with the array's type as SQL.

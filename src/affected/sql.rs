@@ -18,7 +18,7 @@ pub struct Input<'a> {
     pub null_patterns: &'a [u64],
 }
 
-fn all(conditions: impl IntoIterator<Item = String>) -> String {
+pub(super) fn all(conditions: impl IntoIterator<Item = String>) -> String {
     let conditions: Vec<String> = conditions.into_iter().map(|it| format!("({it})")).collect();
     if conditions.is_empty() { "true".to_owned() } else { conditions.join(" AND ") }
 }
@@ -48,6 +48,14 @@ impl Plan {
     /// True for the node's rows that have a say.
     pub fn filter_sql(&self, node: usize) -> String {
         all(self.each_sql(&self.nodes[node].filter, node))
+    }
+
+    /// True for those of them whose addition, or else whose removal, is not harmless by its sign.
+    pub fn harmful_sql(&self, node: usize, adds: bool) -> String {
+        let exempt = self.nodes[node].exempt[usize::from(!adds)].iter();
+        all([self.filter_sql(node)]
+            .into_iter()
+            .chain(exempt.map(|term| format!("NOT ({})", self.sql(term, node)))))
     }
 
     /// Over a row at one end of the edge: whether it can join to anything, and then its keys.

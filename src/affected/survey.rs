@@ -11,6 +11,7 @@ use super::term::{Column, Term};
 
 /// Any more are left out, which is safe, and keeps planning linear.
 const MOST_CONDITIONS: usize = 256;
+const MOST_SUMS: usize = 16;
 /// The item that the whole query is.
 const TOP: usize = usize::MAX;
 
@@ -44,6 +45,8 @@ pub struct Mention<'a> {
     pub place: Place,
     pub harm: Harm,
     pub columns: Vec<i16>,
+    /// For an addition and for a removal: true of a row that is harmless all the same, by its sign.
+    pub exempt: [Option<Term>; 2],
 }
 
 /// A subquery in FROM.
@@ -53,13 +56,16 @@ pub struct Derived<'a> {
     pub mixing: Option<Fence>,
 }
 
+/// The fence around a branch, and for each output where it comes from.
+pub type BranchKeys = (Fence, Vec<Option<(Term, KeyType)>>);
+
 /// Rows that have an effect on one another only where they agree in some keys.
 pub struct Grouping {
     /// Whose outputs the keys are, by position. A FULL JOIN has none.
     pub item: Option<usize>,
     pub place: Place,
     pub types: Vec<Option<KeyType>>,
-    pub branches: Vec<(Fence, Vec<Option<(Term, KeyType)>>)>,
+    pub branches: Vec<BranchKeys>,
 }
 
 #[derive(Default)]
@@ -76,9 +82,49 @@ pub struct Survey<'a> {
     /// The columns that are keys of groups.
     pub grouped: BTreeSet<(usize, i16)>,
     uses: BTreeMap<(usize, i16), Sense>,
-    /// For each query being visited: its rows' harm so far, and their place.
-    open: Vec<(usize, Harm, Place)>,
+    open: Vec<Open>,
     fences: usize,
+}
+
+/// A query whose aggregates are being visited.
+struct Open {
+    id: usize,
+    rows: Place,
+    /// Of its rows, apart from `sums`.
+    harm: Harm,
+    /// What a row adds to each sum, and which way that sum does harm.
+    sums: Vec<(Term, Harm)>,
+}
+
+impl Open {
+    fn exempt(&self, adds: bool) -> Option<Term> {
+        let test = |(summand, harm): &(Term, Harm)| {
+            let harm = if adds { *harm } else { harm.flipped() };
+            let [least, most] = [(harm.removal, " AND $1 >= 0"), (harm.addition, " AND $1 <= 0")]
+                .map(|(needed, sql)| if needed { sql } else { "" });
+            // The first test fails for NaN and the infinities.
+            Term::format(&format!("$1 IS NULL OR $1 - $1 = 0{least}{most}"), &[summand])
+        };
+        let is_harmed_anyway = if adds { self.harm.addition } else { self.harm.removal };
+        let all =
+            self.sums.iter().map(test).reduce(|all, one| Term::format("$1 AND $2", &[&all, &one]));
+        all.filter(|_| !is_harmed_anyway && self.sums.len() <= MOST_SUMS)
+    }
+}
+
+/// Whether the condition is false of a new group, if no row of it moves a sum the harmful way.
+fn needs_a_harmful_sum(condition: &Expr) -> bool {
+    fn is_sum(side: &Expr) -> bool {
+        match side {
+            Expr::OrZero(value) => is_sum(value),
+            other => matches!(other, Expr::Aggregate { summand: Some(_), .. }),
+        }
+    }
+    match condition {
+        Expr::Less { sides, is_false_at_zero } => *is_false_at_zero && sides.iter().any(is_sum),
+        Expr::Or(operands) => operands.iter().all(needs_a_harmful_sum),
+        _ => false,
+    }
 }
 
 impl Place {
@@ -148,14 +194,13 @@ impl<'a> Survey<'a> {
 
     /// `senses` are those of the outputs that are read. Gives the fence around its rows, and for each
     /// branch where its outputs come from.
-    #[expect(clippy::type_complexity)]
     fn select(
         &mut self,
         select: &'a Select,
         outside: &Place,
         harm: Harm,
         senses: &[Option<Sense>],
-    ) -> (Option<Fence>, Vec<(Fence, Vec<Option<(Term, KeyType)>>)>) {
+    ) -> (Option<Fence>, Vec<BranchKeys>) {
         let mixing = (select.shape != Shape::Rows).then(|| self.fence(Fence::Mixing));
         let mut inside = mixing.map_or_else(|| outside.clone(), |fence| outside.behind(fence));
         let (row_harm, harm) = match select.shape {
@@ -178,7 +223,16 @@ impl<'a> Survey<'a> {
         let keys = select.outputs.iter().filter(|output| output.is_key && mixing.is_some());
         let columns = keys.filter_map(|key| key.expr.as_scalar()).flat_map(|it| &it.term.columns);
         self.grouped.extend(columns.map(|column| (column.owner, column.number)));
-        self.open.push((select.id, row_harm, rows.clone()));
+        let is_shielded = select.shape == Shape::Groups
+            && harm == Harm::ADDITION
+            && select.having.iter().any(needs_a_harmful_sum);
+        let own_harm = if is_shielded { Harm::default() } else { row_harm };
+        self.open.push(Open {
+            id: select.id,
+            rows: rows.clone(),
+            harm: own_harm,
+            sums: Vec::new(),
+        });
         for (index, output) in select.outputs.iter().enumerate() {
             let required = output.is_required.then_some(Sense::ANY);
             if let Some(sense) = required.or(senses.get(index).copied().flatten()) {
@@ -187,7 +241,8 @@ impl<'a> Survey<'a> {
         }
         select.having.iter().for_each(|each| self.expr(each, &results, Sense::of_condition(harm)));
         select.others.iter().for_each(|each| self.expr(each, &inside, Sense::ANY));
-        let (_, row_harm, _) = self.open.pop().expect("it was pushed above");
+        let open = self.open.pop().expect("it was pushed above");
+        let row_harm = if open.sums.is_empty() { open.harm | row_harm } else { Harm::ANY };
         for condition in &select.conditions {
             self.expr(condition, &rows, Sense::of_condition(row_harm));
         }
@@ -200,6 +255,13 @@ impl<'a> Survey<'a> {
             .iter()
             .rev()
             .for_each(|from| self.from(from, &rows, row_harm, &select.conditions));
+
+        if let ([From::Table { item, .. }], Some(mention)) =
+            (&select.from[..], self.mentions.last_mut())
+        {
+            mention.exempt =
+                [true, false].map(|adds| open.exempt(adds).filter(|term| term.is_over(*item)));
+        }
 
         let own_key = |output: &Output| {
             let scalar = output.expr.as_scalar().filter(|scalar| scalar.is_immutable)?;
@@ -233,7 +295,14 @@ impl<'a> Survey<'a> {
                 let read = self.uses.range((*item, i16::MIN)..=(*item, i16::MAX));
                 let columns = read.map(|((_, number), _)| *number).collect();
                 let place = place.clone();
-                return self.mentions.push(Mention { item: *item, table, place, harm, columns });
+                return self.mentions.push(Mention {
+                    item: *item,
+                    table,
+                    place,
+                    harm,
+                    columns,
+                    exempt: [None, None],
+                });
             }
             From::Select { item, select } => return self.derive(*item, select, place, harm),
             From::Join { kind, sides, on } => (kind, &**sides, on),
@@ -281,8 +350,9 @@ impl<'a> Survey<'a> {
             Expr::IsTrue(operand) => {
                 self.expr(operand, place, Sense::of_condition(sense.two_valued()));
             }
-            Expr::Less(sides) => {
-                let sides = sides.iter().zip(sense.compared());
+            Expr::OrZero(value) => self.expr(value, place, sense.or_zero()),
+            Expr::Less { sides, is_false_at_zero } => {
+                let sides = sides.iter().zip(sense.compared(*is_false_at_zero));
                 sides.for_each(|(side, sense)| self.expr(side, place, sense));
             }
             Expr::Case(arms) => {
@@ -299,11 +369,14 @@ impl<'a> Survey<'a> {
                 let harm = if is_always_there { Harm::default() } else { sense.of_only_row() };
                 self.select(select, &subquery(), harm, &[Some(sense)]);
             }
-            Expr::Aggregate { select, trend, arguments } => {
-                let owner = self.open.iter_mut().rev().find(|(id, ..)| id == select);
-                let (_, harm, rows) = owner.expect("an aggregate is inside its query");
-                *harm = *harm | sense.aggregated(*trend);
-                let rows = rows.clone();
+            Expr::Aggregate { select, trend, summand, arguments } => {
+                let owner = self.open.iter_mut().rev().find(|open| open.id == *select);
+                let owner = owner.expect("an aggregate is inside its query");
+                match summand.clone().zip(sense.sum) {
+                    Some(sum) => owner.sums.push(sum),
+                    None => owner.harm = owner.harm | sense.aggregated(*trend),
+                }
+                let rows = owner.rows.clone();
                 arguments.iter().for_each(|argument| self.expr(argument, &rows, Sense::ANY));
             }
             Expr::Element { array, .. } => {
@@ -318,7 +391,9 @@ impl<'a> Survey<'a> {
 
     fn scalar(&mut self, scalar: &Scalar, sense: Sense) {
         let terms = match scalar.test().filter(|test| test.comparison == Comparison::Less) {
-            Some(test) => test.sides.iter().map(|side| &side.term).zip(sense.compared()).collect(),
+            Some(test) => {
+                test.sides.iter().map(|side| &side.term).zip(sense.compared(false)).collect()
+            }
             None => vec![(&scalar.term, sense)],
         };
         for (term, sense) in terms {

@@ -69,7 +69,7 @@ fn output(expr: Expr, is_key: bool) -> Output {
 }
 
 fn aggregate(trend: Trend) -> Expr {
-    Expr::Aggregate { select: 7, trend, arguments: Vec::new() }
+    Expr::Aggregate { select: 7, trend, summand: None, arguments: Vec::new() }
 }
 
 fn grouped(item: usize, key: i16, having: Vec<Expr>) -> Select {
@@ -139,7 +139,10 @@ fn an_aggregate_harms_only_in_the_direction_that_it_is_compared_in() {
         let value = Select { id: 7, shape: Shape::OneRow, may_lack_rows: true, outputs, ..rows };
         let mut sides = [test("$1", &[(0, B)]), Expr::Value(value.into())];
         sides.rotate_left(usize::from(!is_larger));
-        let plan = Plan::new(&select(vec![table(0)], vec![Expr::Less(sides.into())]));
+        let plan = Plan::new(&select(
+            vec![table(0)],
+            vec![Expr::Less { sides: sides.into(), is_false_at_zero: false }],
+        ));
         assert_eq!(harm(&plan, 1).0, expected, "{trend:?} {is_larger}");
         assert_eq!(plan.path(1), [1, 0]);
     }
@@ -216,4 +219,17 @@ fn a_subquery_that_is_joined_to_nothing_is_untied_and_so_is_a_rule_past_the_boun
 #[test]
 fn a_dollar_in_a_literal_is_no_column() {
     assert_eq!(scalar("$1 <> '$2'", &[(0, A)], true).term.sql(|_| "x".to_owned()), "(x) <> '$2'");
+}
+
+#[test]
+fn a_deposit_is_harmless_unless_a_new_group_could_fail_by_it() {
+    for is_false_at_zero in [true, false] {
+        let summand = Some(scalar("$1", &[(0, C)], true).term);
+        let sum = Expr::Aggregate { select: 7, trend: Trend::Any, summand, arguments: Vec::new() };
+        let overdrawn = Expr::Less { sides: [sum, test("0", &[])].into(), is_false_at_zero };
+        let plan = Plan::new(&grouped(0, A, vec![overdrawn]));
+        let [addition, removal] = [true, false].map(|adds| plan.harmful_sql(0, adds));
+        assert_eq!(addition.contains("(croft_row.c) >= 0"), is_false_at_zero, "{addition}");
+        assert_eq!(removal.contains("(croft_row.c) <= 0"), is_false_at_zero, "{removal}");
+    }
 }

@@ -1,7 +1,7 @@
 //! What happens when a backend loads the library.
 
 use crate::capture::statement;
-use crate::engine::{commit, txn};
+use crate::engine::{commit, totals, txn};
 use crate::manage::ddl;
 use crate::pg::export;
 use crate::pg::require_room;
@@ -14,6 +14,7 @@ export!(on_load => install);
 
 fn install() {
     rule::scan_within(require_room);
+    totals::ALL_ARE_DELIVERED.replace(statement::all_are_delivered);
     settings::install();
     transaction::install(TRANSACTION_HOOKS);
 }

@@ -74,12 +74,18 @@ pub struct Statement {
 struct Capture {
     running: Vec<Statement>,
     cascades: Cascades,
+    /// One has run in this transaction, and may have yet to deliver its rows.
+    had_cascade: bool,
     /// A statement has ended with rows that nothing judged, in this subtransaction.
     unjudged: Option<Subtransaction>,
 }
 
-static CAPTURE: Backend<Capture> =
-    Backend::new(Capture { running: Vec::new(), cascades: Cascades::new(), unjudged: None });
+static CAPTURE: Backend<Capture> = Backend::new(Capture {
+    running: Vec::new(),
+    cascades: Cascades::new(),
+    had_cascade: false,
+    unjudged: None,
+});
 
 fn with_running<R>(work: impl FnOnce(&mut Vec<Statement>) -> R) -> R {
     CAPTURE.with(|capture| work(&mut capture.running))
@@ -262,6 +268,7 @@ pub fn on_row(call: &TriggerCall) -> bool {
 /// key's cascade, whose AFTER triggers fire with the outer statement.
 fn ended(id: StatementId) {
     let Some(statement) = take(id) else { return };
+    CAPTURE.with(|capture| capture.had_cascade |= !statement.awaited.is_empty());
     let deletes = statement.awaited.iter().filter(|each| each.event == Event::Delete);
     deletes.for_each(|each| {
         with_cascades(|cascades| cascades.note(each.relation, statement.subtransaction))
@@ -279,8 +286,13 @@ pub(super) fn is_outermost() -> bool {
     with_running(|running| running.is_empty()) && crate::pg::trigger::depth() <= 1
 }
 
+pub fn all_are_delivered() -> bool {
+    CAPTURE.with(|capture| capture.running.is_empty() && !capture.had_cascade)
+}
+
 /// A last line of defence, at commit.
 pub fn refuse_unjudged() {
+    CAPTURE.with(|capture| capture.had_cascade = false);
     let holds_rows =
         |statement: &Statement| !statement.parts.is_empty() || !statement.screens.is_empty();
     if CAPTURE.with(|capture| capture.unjudged.is_some() || capture.running.iter().any(holds_rows))
@@ -295,6 +307,7 @@ pub fn refuse_unjudged() {
 pub fn discard_from(subtransaction: Subtransaction) {
     let _dropped: Vec<Statement> = CAPTURE.with(|capture| {
         capture.cascades.discard_from(subtransaction);
+        capture.had_cascade &= subtransaction > 0;
         capture.unjudged.take_if(|since| *since >= subtransaction);
         capture.running.extract_if(.., |each| each.subtransaction >= subtransaction).collect()
     });

@@ -7,6 +7,7 @@ use crate::pg::expr::{Contents, Expr};
 use crate::pg::spi::{
     Record, {self},
 };
+use crate::pg::totals::Store;
 use crate::pg::{Oid, names, relation};
 
 /// Stores a changed definition in its trigger, in the current format. `CREATE OR REPLACE TRIGGER`
@@ -98,6 +99,7 @@ pub fn track_index(table: Oid, definition: &Definition) {
 /// were watching.
 pub fn forget_except(table: Oid, keep: &[Stored]) -> Vec<Oid> {
     let names: Vec<&str> = keep.iter().map(|check| check.definition.name.as_str()).collect();
+    forget_totals(table, &names);
     let watched = oids(spi::catalog(
         "WITH gone AS (DELETE FROM croft.catalog WHERE tbl = $1::oid AND name NOT IN (SELECT unnest($2::text[]))
                        RETURNING watches)
@@ -154,13 +156,31 @@ pub fn insert_watchers_of(table: Oid) -> Vec<Oid> {
     oids(spi::catalog(sql, &[&table]))
 }
 
-pub fn ignore_inserts(table: Oid, name: &str, into: &Vec<Oid>) {
+/// `ignores_inserts` into some of the tables that it watches, and keeps `totals` of some.
+pub fn record_plan(table: Oid, name: &str, ignores_inserts: &Vec<Oid>, totals: &Vec<Oid>) {
     if is_updated() {
-        let sql = "UPDATE croft.catalog SET ignores_inserts = $3::oid[]
-                   WHERE tbl = $1::oid AND name = $2 AND ignores_inserts <> $3::oid[]";
-        spi::catalog(sql, &[&table, &name, into]);
-        into.iter().copied().for_each(relation::invalidate);
+        let sql = "UPDATE croft.catalog SET ignores_inserts = $3::oid[], totals = $4::oid[]
+                   WHERE tbl = $1::oid AND name = $2 AND (ignores_inserts, totals) <> ($3::oid[], $4::oid[])";
+        spi::catalog(sql, &[&table, &name, ignores_inserts, totals]);
+        ignores_inserts.iter().copied().for_each(relation::invalidate);
     }
+}
+
+/// Whether any check keeps totals of the table's rows.
+pub fn is_totalled(table: Oid) -> bool {
+    let sql = "SELECT FROM croft.catalog WHERE relations @> ARRAY[$1::oid] AND totals @> ARRAY[$1::oid] LIMIT 1";
+    is_updated() && !spi::catalog(sql, &[&table]).is_empty()
+}
+
+/// Deletes what is kept for the table's checks, apart from those that `keep` names. The marks of its
+/// unseen writes go only with the table itself.
+fn forget_totals(table: Oid, keep: &Vec<&str>) {
+    let Some(store) = Store::open() else { return };
+    let is_there = relation::owner_of(table).is_some();
+    store.delete_of_table(
+        table,
+        |name| if name.is_empty() { !is_there } else { !keep.contains(&name) },
+    );
 }
 
 /// False while this library runs under the SQL of 0.1.0.

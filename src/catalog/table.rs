@@ -187,7 +187,7 @@ pub fn vet(relation: &Relation) -> Result<()> {
 }
 
 fn is_ours(table: Oid) -> bool {
-    let ours = ["catalog", "commit_queue", "failure_log"];
+    let ours = ["catalog", "commit_queue", "failure_log", "totals"];
     ours.iter().any(|name| names::find_relation("croft", name) == Some(table))
 }
 

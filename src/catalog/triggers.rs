@@ -16,6 +16,7 @@ use crate::rule::{OnFailure, Options, Properties};
 const DEFINITION_FUNCTION: &str = "check_definition";
 const STATEMENT_FUNCTION: &str = "enforce_checks";
 const ROW_FUNCTION: &str = "screen_row";
+const TOTALS_FUNCTION: &str = "void_totals";
 
 /// A check, and the trigger that carries it.
 #[derive(Clone)]
@@ -64,7 +65,7 @@ impl TriggerRole {
 /// Which of our trigger functions this is. Only a superuser can make a C function of these names.
 fn our_function(function: Oid) -> Option<&'static str> {
     let function = names::function(function);
-    let ours = [DEFINITION_FUNCTION, STATEMENT_FUNCTION, ROW_FUNCTION];
+    let ours = [DEFINITION_FUNCTION, STATEMENT_FUNCTION, ROW_FUNCTION, TOTALS_FUNCTION];
     ours.into_iter().find(|name| function.native && *name == function.name)
 }
 
@@ -82,6 +83,8 @@ pub struct Installed {
     /// In the order in which they are reported.
     pub checks: Vec<Stored>,
     enforcing: Vec<(TriggerRole, Trigger)>,
+    /// Tells of rows that are written in replica mode. A partition has a clone of its root's.
+    for_totals: Option<Trigger>,
     names: BTreeSet<String>,
 }
 
@@ -96,8 +99,12 @@ impl Installed {
     }
 
     fn gather(relation: &Relation, with_checks: bool) -> Self {
-        let mut installed =
-            Self { checks: Vec::new(), enforcing: Vec::new(), names: BTreeSet::new() };
+        let mut installed = Self {
+            checks: Vec::new(),
+            enforcing: Vec::new(),
+            for_totals: None,
+            names: BTreeSet::new(),
+        };
         let mut functions = BTreeMap::new();
         for trigger in relation.triggers() {
             installed.names.insert(trigger.name.clone());
@@ -110,6 +117,9 @@ impl Installed {
                     )
                     .or_raise(),
                 }),
+                Some(TOTALS_FUNCTION) if trigger.shape == totals_shape() => {
+                    installed.for_totals = Some(trigger)
+                }
                 Some(function) => installed
                     .enforcing
                     .extend(TriggerRole::of(function, &trigger.shape).zip(Some(trigger))),
@@ -133,6 +143,33 @@ impl Installed {
                 .filter(|trigger| trigger.shape.before && trigger.shape.each_row);
             changers.next_back().is_some_and(|last| last.id == screen.id)
         })
+    }
+
+    /// Whether each write either fires the statement triggers or voids the totals.
+    pub fn sees_every_write(&self) -> bool {
+        let mut roles = Event::ALL.map(TriggerRole::After).into_iter().chain([TriggerRole::Begin]);
+        roles.all(|role| self.trigger(role).is_some_and(|trigger| trigger.enabled.normally()))
+            && self.for_totals.as_ref().is_some_and(|trigger| trigger.enabled.in_replica_mode())
+    }
+
+    /// `ENABLE TRIGGER ALL` makes an ordinary trigger of one that is for replica mode.
+    pub fn totals_trigger_was_reset(&self) -> bool {
+        self.for_totals.as_ref().is_some_and(|trigger| trigger.enabled == Enabled::DEFAULT)
+    }
+
+    /// Gives a root the trigger for totals, or takes it away. With `repair` it is made afresh.
+    pub fn align_totals(mut self, root: &Relation, is_wanted: bool, repair: bool) {
+        let name = match self.for_totals.take() {
+            Some(found) if !is_wanted => return trigger::drop_trigger(found.id),
+            Some(found) if repair => found.name,
+            None if is_wanted => self.claim_name("croft_checks_totals"),
+            _ => return,
+        };
+        trigger::create(
+            root.id(),
+            &creation_sql(root, &name, TOTALS_FUNCTION, &totals_shape()),
+            Enabled::REPLICA,
+        );
     }
 
     pub fn named(&self, name: &str) -> Option<&Stored> {
@@ -178,12 +215,29 @@ impl Installed {
                 Some(found) => (found.name.clone(), found.enabled),
                 None => (self.claim_name(&role.trigger_name()), Enabled::DEFAULT),
             };
-            trigger::create(relation.id(), &creation_sql(relation, &name, role, &shape), enabled);
+            trigger::create(
+                relation.id(),
+                &creation_sql(relation, &name, role.function(), &shape),
+                enabled,
+            );
         }
     }
 }
 
-fn creation_sql(relation: &Relation, name: &str, role: TriggerRole, shape: &Shape) -> String {
+/// Logical replication fires only row triggers.
+fn totals_shape() -> Shape {
+    let events = Event::ALL[..3].to_vec();
+    Shape {
+        before: false,
+        each_row: true,
+        events,
+        old_rows: false,
+        new_rows: false,
+        conditional: false,
+    }
+}
+
+fn creation_sql(relation: &Relation, name: &str, function: &str, shape: &Shape) -> String {
     let events: Vec<&str> = shape.events.iter().map(|event| event.sql()).collect();
     let pick = |wanted: bool, yes: &'static str, no: &'static str| if wanted { yes } else { no };
     format!(
@@ -196,7 +250,7 @@ fn creation_sql(relation: &Relation, name: &str, role: TriggerRole, shape: &Shap
         pick(shape.old_rows, "OLD TABLE AS old_rows", ""),
         pick(shape.new_rows, "NEW TABLE AS new_rows", ""),
         pick(shape.each_row, "ROW", "STATEMENT"),
-        role.function(),
+        function,
     )
 }
 

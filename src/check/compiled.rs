@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::form::Form;
 use super::json;
 use super::search::Search;
+use super::totals::Totals;
 use super::trees::Trees;
 use crate::affected::Reference;
 use crate::catalog::definition::Definition;
@@ -42,6 +43,7 @@ pub struct Compiled {
     pub violation: Option<String>,
     /// For a form that has [`Form::violations`].
     pub search: Option<Search>,
+    pub totals: Vec<Totals>,
     /// The columns of the keys and the filter.
     pub key_columns: Vec<i16>,
     pub role: Option<Oid>,
@@ -88,6 +90,7 @@ impl Compiled {
             filter,
             violation: None,
             search: None,
+            totals: Vec::new(),
             role: store::role_of(table.id, definition),
             runs_user_code: runs_user_code(&contents),
             is_pure: is_pure(&contents),
@@ -115,7 +118,11 @@ impl Compiled {
         let read =
             || with_fixed_syntax(&definition.bound.operator_path, || Search::new(violations));
         let search = attempt_only(super::is_lasting, || table.run(read))?;
-        Ok(Self { search: Some(search), ..self })
+        // A warning takes no locks, and a user's function can be replaced with no trace.
+        let keeps_totals =
+            definition.options.on_failure.blocks() && !self.runs_user_code && table.owner.is_some();
+        let totals = if keeps_totals { search.totals(definition) } else { Vec::new() };
+        Ok(Self { search: Some(search), totals, ..self })
     }
 
     /// Only for a form that has [`Form::violations`].

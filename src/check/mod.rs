@@ -14,9 +14,10 @@ pub mod reusable;
 pub mod sample;
 pub mod search;
 pub mod sql;
+pub mod totals;
 pub mod trees;
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
 
 use compiled::Compiled;
@@ -25,6 +26,8 @@ use keys::Keys;
 use queries::Plans;
 use resources::Resources;
 use reusable::Reusable;
+use search::Site;
+use totals::Totals;
 
 use crate::catalog::definition::Definition;
 use crate::catalog::table::Table;
@@ -56,6 +59,8 @@ pub struct Check {
     pub keys: Reusable<Keys>,
     /// For a form whose subject is the table.
     pub holds_when_empty: OnceCell<bool>,
+    /// For the judgement under way: all changes to the rows have been counted.
+    pub may_make_totals: Cell<bool>,
 }
 
 impl Check {
@@ -104,6 +109,7 @@ impl Check {
             plans: Plans::default(),
             keys: Reusable::default(),
             holds_when_empty: OnceCell::new(),
+            may_make_totals: Cell::new(false),
         })
     }
 
@@ -175,6 +181,14 @@ impl Check {
 
     pub fn has_stale_indexes(&self) -> bool {
         self.indexed_tables.is_stale()
+    }
+
+    pub fn totals(&self) -> &[Totals] {
+        self.compiled.as_ref().map_or(&[], |compiled| &compiled.totals)
+    }
+
+    pub fn totals_at(&self, site: Site) -> Option<&Totals> {
+        self.totals().iter().find(|totals| totals.site == site)
     }
 
     /// The tables whose writes it must hear of, besides its own.

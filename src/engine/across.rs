@@ -7,7 +7,8 @@ use std::cell::Cell;
 
 use super::conclusion::Conclusion;
 use super::work::Work;
-use super::{conclusion, evaluate, locks};
+use super::{conclusion, evaluate, locks, totals, work};
+use crate::check::delta::Change;
 use crate::check::form::{Input, Reach};
 use crate::pg::rival::Unsettled;
 use crate::report::{Scope, Verdict};
@@ -15,12 +16,15 @@ use crate::rule::Index;
 use crate::settings;
 
 pub fn evaluate(mut works: Vec<Work>, unsettled: Unsettled, conclusion: &mut Conclusion) {
-    works.retain(|work| {
-        !work.check.properties().is_table_form()
-            || !settings::open_loads().contains(&work.check.table.id)
-    });
+    let is_skipped = |work: &mut Work| {
+        work.check.properties().is_table_form()
+            && settings::open_loads().contains(&work.check.table.id)
+    };
+    works.extract_if(.., is_skipped).for_each(|work| totals::void(&work.check));
+    let counted: Vec<Vec<Change>> = works.iter_mut().map(work::sift_counted).collect();
     let reaches = locks::acquire(&works);
-    let works = || works.iter().zip(&reaches);
+    works.iter().zip(&counted).for_each(|(work, counted)| totals::count(work, counted));
+    let works = || works.iter().zip(&reaches).filter(|(work, _)| !work.changes.is_empty());
     let (previewing, rival) = (conclusion::is_previewing(), Cell::new(None));
     let verdict = |(Work { check, changes }, reach): (&Work, &Reach)| match check.ready() {
         Ok(_) => evaluate::verdict(

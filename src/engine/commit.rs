@@ -7,7 +7,7 @@
 use super::conclusion::Conclusion;
 use super::pending::Pending;
 use super::work::Work;
-use super::{across, pending, txn};
+use super::{across, pending, totals, txn};
 use crate::pg::invalidation::Watch;
 use crate::pg::rival::Unsettled;
 use crate::pg::transaction::Subtransaction;
@@ -115,7 +115,7 @@ fn judge_pending(conclusion: &mut Conclusion) {
 
 pub fn check_now() {
     let mut conclusion = Conclusion::new(Occasion::Write);
-    judge_pending(&mut conclusion);
+    totals::judging(|| judge_pending(&mut conclusion));
     conclusion.deliver();
 }
 

@@ -15,6 +15,7 @@ pub fn acquire(works: &[Work]) -> Vec<Reach> {
         Locker::new(MOST_KEY_LOCKS.saturating_sub(txn::with(|txn| txn.key_locks.len())));
     loop {
         let lock = |Work { check, changes }: &Work| match check.ready() {
+            _ if changes.is_empty() => Reach::Nothing,
             Ok(compiled) => check.form.lock(check, compiled, changes, &mut locker),
             Err(_) => Reach::Everything,
         };

@@ -16,5 +16,6 @@ pub mod replaying;
 mod row_rules;
 mod scan;
 pub mod screen;
+pub mod totals;
 pub mod txn;
 pub mod work;

@@ -30,6 +30,7 @@ enum Channel {
     Own,
     Part(usize),
     At(Site),
+    Counted(Site, bool),
 }
 
 /// The table, the check and the channel.
@@ -71,6 +72,12 @@ pub(super) fn any() -> bool {
     with_entries(|entries| entries.values().any(|entry| entry.progress.is_pending()))
 }
 
+pub(super) fn any_of(check: &Check) -> bool {
+    let is_its =
+        |(key, entry): (&Key, &Entry)| key.1 == check.id.to_u32() && entry.progress.is_pending();
+    with_entries(|entries| entries.iter().any(is_its))
+}
+
 /// Whether nothing has been judged before its time.
 pub(super) fn is_all_there_was() -> bool {
     txn::with(|txn| !txn.pending.any_judged)
@@ -78,11 +85,12 @@ pub(super) fn is_all_there_was() -> bool {
 
 /// The layout of a channel's rows, and the columns that judging them needs.
 fn shape(check: &Check, compiled: &Compiled, channel: Channel) -> Option<(Rc<Layout>, Signature)> {
-    let search = compiled.search.as_ref().filter(|_| check.options().guard);
+    let search =
+        compiled.search.as_ref().filter(|_| check.options().guard || channel != Channel::Own);
     let (table, columns) = match channel {
         Channel::Everything | Channel::Growth | Channel::Part(_) => return None,
         Channel::Own => (Rc::clone(&check.table), compiled.columns_to_keep(&check.table)),
-        Channel::At(site) => {
+        Channel::At(site) | Channel::Counted(site, _) => {
             let store = search?.parts.get(site.part)?.stores.get(site.node)?;
             (Rc::clone(store.table.as_ref()?), store.columns.clone())
         }
@@ -106,6 +114,7 @@ pub(super) fn record(check: &Check, change: &Change) {
         Change::Growth => (Channel::Growth, None),
         Change::Own(rows) => (Channel::Own, Some(rows)),
         Change::Part(part) => (Channel::Part(*part), None),
+        Change::Counted { site, adds, rows } => (Channel::Counted(*site, *adds), Some(rows)),
         Change::At(site, rows) => (Channel::At(*site), Some(rows)),
     };
     let (key, current) =
@@ -203,7 +212,8 @@ fn take_change(key: Key, check: Option<&Check>) -> Option<Change> {
     }
     // An edit may have made it another kind of rule.
     let by_rows = check.compiled().ok().filter(|compiled| {
-        !check.properties().is_table_form()
+        (!check.properties().is_table_form()
+            || matches!(key.2, Channel::At(_) | Channel::Counted(..)))
             && (!compiled.is_row_rule() || compiled.contents.has_subquery)
     });
     let shape = by_rows.and_then(|compiled| shape(check, compiled, key.2));
@@ -214,6 +224,7 @@ fn take_change(key: Key, check: Option<&Check>) -> Option<Change> {
     };
     let rows = rows_at(&segments, &unjudged, &layout);
     Some(match key.2 {
+        Channel::Counted(site, adds) => Change::Counted { site, adds, rows },
         Channel::At(site) => Change::At(site, rows),
         _ => Change::Own(rows),
     })

@@ -12,7 +12,7 @@ use super::conclusion::Conclusion;
 use super::plan::{CheckSet, Plan};
 use super::quarantine::Removal;
 use super::work::Work;
-use super::{across, commit, evaluate, plan, quarantine, scan, work};
+use super::{across, commit, evaluate, plan, quarantine, scan, totals, work};
 use crate::check::Check;
 use crate::check::delta::Delta;
 use crate::check::form::{Concern, Input};
@@ -144,6 +144,10 @@ impl Task {
 
 /// The caller delivers the conclusion, or reads its verdicts.
 pub fn run(tasks: &[Task], unsettled: Unsettled, conclusion: &mut Conclusion) {
+    totals::judging(|| run_stages(tasks, unsettled, conclusion));
+}
+
+fn run_stages(tasks: &[Task], unsettled: Unsettled, conclusion: &mut Conclusion) {
     let (mut works, mut failed_batches) = (Vec::new(), Vec::new());
     for task in tasks {
         task.row_rules(conclusion);

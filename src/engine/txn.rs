@@ -3,8 +3,8 @@
 use super::commit::CommitTrigger;
 use super::pending::Pending;
 use super::replaying::Replaying;
-use crate::pg::Backend;
 use crate::pg::transaction::Subtransaction;
+use crate::pg::{Backend, Oid};
 use crate::report::Verdict;
 
 pub struct Txn {
@@ -12,6 +12,8 @@ pub struct Txn {
     pub(super) commit_trigger: CommitTrigger,
     /// Where it took each of the key locks that it holds.
     pub(super) key_locks: Vec<Subtransaction>,
+    /// The relations whose totals it has voided for unseen writes, and where.
+    pub(super) marked: Vec<(Oid, Subtransaction)>,
     /// While `croft.preview` runs, verdicts are collected here and nothing is reported.
     pub(super) preview: Option<Vec<Verdict>>,
     pub(super) replay: Option<Replaying>,
@@ -26,6 +28,7 @@ impl Txn {
             pending: Pending::new(),
             commit_trigger: CommitTrigger::new(constraints_were_set),
             key_locks: Vec::new(),
+            marked: Vec::new(),
             preview: None,
             replay: None,
         }
@@ -63,6 +66,7 @@ pub fn roll_back(own: Subtransaction) {
     with(|txn| {
         txn.commit_trigger.roll_back(own);
         txn.pending.roll_back(own);
+        txn.marked.retain(|(_, marked)| *marked < own);
         txn.key_locks.retain(|taken| *taken < own);
     });
 }

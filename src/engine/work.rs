@@ -11,6 +11,7 @@ use crate::check::delta::{Change, Delta, Summary};
 use crate::check::form::{Concern, Facts, Input};
 use crate::check::queries::PlanKey;
 use crate::check::search::{Search, Site};
+use crate::check::totals::stamp;
 use crate::pg::query::Snapshot;
 use crate::pg::relation::{Lock, Relation};
 use crate::pg::store::Rows;
@@ -90,19 +91,14 @@ fn own_changes(check: &Check, compiled: &Compiled, delta: &Delta) -> Vec<Change>
         Concern::Nothing | Concern::Batch => Vec::new(),
         Concern::NewRows => own(&delta.new),
         Concern::NewKeys => own(&delta.changed_in(&compiled.key_columns, &check.table.layout)[1]),
-        Concern::HarmfulRows => {
-            match harmful_rows(check, compiled.search(), own_site(), &check.table, delta) {
-                Some(versions) => versions.into_iter().map(Change::Own).collect(),
-                None => vec![Change::Everything],
-            }
-        }
-        Concern::AsPlanned => {
-            let changes =
+        Concern::HarmfulRows | Concern::AsPlanned => {
+            let mut changes =
                 planned_changes(check, compiled.search(), own_site(), &check.table, delta);
-            match changes.is_empty() && delta.summary.inserts && was_excused(check, compiled) {
-                true => vec![Change::Everything],
-                false => changes,
+            if !Change::any_whole(&changes) && delta.summary.inserts && was_excused(check, compiled)
+            {
+                changes.push(Change::Everything);
             }
+            changes
         }
         Concern::Growth => vec![Change::Growth],
         Concern::WholeTable => vec![Change::Everything],
@@ -116,25 +112,13 @@ fn planned_changes(
     table: &Table,
     delta: &Delta,
 ) -> Vec<Change> {
-    match harmful_rows(check, search, site, table, delta) {
-        Some(versions) if search.is_tied(site) || versions.is_empty() => {
-            versions.into_iter().map(|rows| Change::At(site, rows)).collect()
-        }
-        _ => vec![Change::Part(site.part)],
+    let (watch, has_totals) =
+        (search.watch(check, site, conclusion::is_previewing()), check.totals_at(site).is_some());
+    if delta.summary.old_is_incomplete && has_totals {
+        stamp::mark(table.id);
     }
-}
-
-/// The versions among which some can break the rule at `site`. `None` if not all are known.
-fn harmful_rows(
-    check: &Check,
-    search: &Search,
-    site: Site,
-    table: &Table,
-    delta: &Delta,
-) -> Option<Vec<Rows>> {
-    let watch = search.watch(check, site, conclusion::is_previewing());
-    if watch.minds_unknown_removal && delta.summary.old_is_incomplete {
-        return None;
+    if delta.summary.old_is_incomplete && watch.minds_unknown_removal {
+        return vec![Change::Part(site.part)];
     }
     // A row that waits to be judged must not be lost sight of when its primary key changes.
     let (store, may_be_waiting) = (search.store(site), !delta.summary.is_alone || pending::any());
@@ -144,11 +128,46 @@ fn harmful_rows(
         true => delta.changed_in(columns, &table.layout),
         false => [delta.old.clone(), delta.new.clone()],
     };
-    let harmful = [old.filter(|_| watch.harm.removal), new.filter(|_| watch.harm.addition)];
-    let counts = |rows: &Rows| {
-        !rows.is_empty() && (!watch.skips_other_columns || search.any_counts(check, site, rows))
+    let change = |(rows, adds): (Option<Rows>, bool)| {
+        let rows = rows.filter(|rows| !rows.is_empty() && (has_totals || watch.minds(adds)))?;
+        (!watch.skips_other_columns || search.any_counts(check, site, &rows)).then_some(())?;
+        match has_totals {
+            true => Some(Change::Counted { site, adds, rows }),
+            false => harmful(check, search, site, &rows, adds),
+        }
     };
-    Some(harmful.into_iter().flatten().filter(counts).collect())
+    [(old, false), (new, true)].into_iter().filter_map(change).collect()
+}
+
+/// What the check has to look at for these rows, if any can break the rule at `site`.
+fn harmful(check: &Check, search: &Search, site: Site, rows: &Rows, adds: bool) -> Option<Change> {
+    let watch =
+        Some(search.watch(check, site, conclusion::is_previewing())).filter(|it| it.minds(adds))?;
+    let rows = if watch.skips_other_columns {
+        search.without_exempt(check, site, rows, adds)?
+    } else {
+        rows.clone()
+    };
+    let write = Summary { inserts: true, has_new_rows: true, ..Summary::default() };
+    Some(match concern(check, &write) {
+        Concern::HarmfulRows => Change::Own(rows),
+        _ if search.is_tied(site) => Change::At(site, rows),
+        _ => Change::Part(site.part),
+    })
+}
+
+/// Takes out the changes that are to be counted, and leaves the harmful ones in their place.
+pub(super) fn sift_counted(work: &mut Work) -> Vec<Change> {
+    let is_counted = |change: &mut Change| matches!(change, Change::Counted { .. });
+    let counted: Vec<Change> = work.changes.extract_if(.., is_counted).collect();
+    for change in &counted {
+        if let (Change::Counted { site, adds, rows }, Ok(compiled)) =
+            (change, work.check.compiled())
+        {
+            work.changes.extend(harmful(&work.check, compiled.search(), *site, rows, *adds));
+        }
+    }
+    counted
 }
 
 /// A check on a table as a whole is added to an empty one without having to hold.

@@ -203,13 +203,26 @@ fn touched_groups(
     if !previewing && let Some(passed) = all_groups_pass(check, compiled, &touched) {
         return passed;
     }
+    let (whole, by_rows) =
+        (Suspect { part: 0, pivot: None }, || Some(read_groups(check, compiled, &touched)));
+    let verdict = compiled.search().unless_proved(
+        check,
+        whole,
+        Some(&touched),
+        (Snapshot::Latest, previewing),
+        by_rows,
+    );
+    verdict.unwrap_or_else(|| Tally::new(check, compiled).verdict())
+}
+
+fn read_groups(check: &Check, compiled: &Compiled, touched: &Rows) -> Verdict {
     let mut tally = Tally::new(check, compiled);
     // Among conditions on one table the planner might compute a key before the filter that shields it.
     let is_shielded =
         compiled.filter.is_some() && compiled.keys().iter().any(|key| key.column.is_none());
     if touched.len() <= FEW_ROWS && !is_shielded {
         let mut earlier: Vec<EncodedKey> = Vec::new();
-        for_each_key(check, compiled, &touched, |keys, nulls, codec| {
+        for_each_key(check, compiled, touched, |keys, nulls, codec| {
             if earlier.iter().all(|earlier| !codec.equals(keys, earlier)) {
                 earlier.push(codec.encode(keys));
                 let (narrowing, inputs) = (
@@ -222,7 +235,7 @@ fn touched_groups(
         return tally.verdict();
     }
     let (mut patterns, mut last) = (BTreeSet::new(), None);
-    for_each_key(check, compiled, &touched, |_, nulls, _| {
+    for_each_key(check, compiled, touched, |_, nulls, _| {
         if last.replace(nulls) != Some(nulls) {
             patterns.insert(nulls);
         }
@@ -232,7 +245,7 @@ fn touched_groups(
         tally.add(
             MANY_GROUPS.variant(nulls.into()),
             narrowing,
-            [&touched][..].into(),
+            [touched][..].into(),
             Snapshot::Latest,
         );
     }

@@ -8,9 +8,11 @@ use crate::check::compiled::{Compiled, Term};
 use crate::check::delta::{Change, Summary};
 use crate::check::form::{Concern, Facts, Form, Input, Reach};
 use crate::check::locker::Locker;
+use crate::check::search::Suspect;
 use crate::error::{Result, SqlState};
+use crate::pg::query::Snapshot;
 use crate::pg::search::Violations;
-use crate::report::Verdict;
+use crate::report::{Finding, Verdict};
 use crate::rule::{
     Call, Constant, Cost, Filter, Index, Options, Properties, Quarantine, Role, Rule, Subject,
     Timing,
@@ -72,7 +74,11 @@ impl Form for WholeTable {
     }
 
     fn evaluate(&self, check: &Check, compiled: &Compiled, input: Input) -> Verdict {
-        aggregate::evaluate_condition(check, compiled, input)
+        let by_rows = || aggregate::evaluate_condition(check, compiled, input);
+        let Input::Changes { previewing, .. } = input else { return by_rows() };
+        let (whole, how) = (Suspect { part: 0, pivot: None }, (Snapshot::Latest, previewing));
+        let verdict = compiled.search().unless_proved(check, whole, None, how, || Some(by_rows()));
+        verdict.unwrap_or_else(|| aggregate::verdict(check, input, Finding::Condition, 0, 0))
     }
 
     fn failing_rows_sql(&self, _: &Check, _: &Compiled) -> Option<String> {

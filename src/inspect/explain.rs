@@ -113,6 +113,41 @@ impl<'a> Write<'a> {
 
     /// With why a whole table is read, if it is.
     fn cost(&self) -> (Cost, Option<String>) {
+        let (cost, cause) = self.cost_by_rows();
+        match self.event != Event::Truncate && self.uses_totals(cause.is_some()) {
+            true => (Cost { reads: "totals, or the rows of a small group", ..cost }, None),
+            false => (cost, cause),
+        }
+    }
+
+    /// With `for_all`, only if they stand for every table that would be read whole.
+    fn uses_totals(&self, for_all: bool) -> bool {
+        let Some(search) = &self.compiled.search else { return false };
+        let has_them =
+            |site| self.check.totals_at(site).is_some_and(|it| it.can_be_kept(self.check));
+        let in_parts = || {
+            search
+                .sites()
+                .map(|(site, _)| site)
+                .filter(|it| self.sites.iter().any(|own| own.part == it.part))
+        };
+        // A change to a table that is tied to nothing still has every row of the others judged.
+        let is_served = |own: &Site| match search.is_tied(*own) {
+            true => search.parts[own.part]
+                .plan
+                .steps(own.node)
+                .iter()
+                .all(|(edge, end)| edge.can_search(*end)),
+            false => search.parts[own.part].plan.order.is_empty(),
+        };
+        let are_all_served = || {
+            self.sites.iter().all(is_served)
+                && in_parts().all(|it| search.is_tied(it) || has_them(it))
+        };
+        in_parts().any(has_them) && (!for_all || are_all_served())
+    }
+
+    fn cost_by_rows(&self) -> (Cost, Option<String>) {
         let (own, is_guarded) = (self.check.properties().cost, self.check.options().guard);
         let of_table = || Some("the rule is about the table as a whole".to_owned());
         match self.concern {

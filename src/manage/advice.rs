@@ -20,9 +20,12 @@ pub struct Advice {
     pub reads_whole_table: bool,
 }
 
+/// A table, what it is searched by, and the filter of its rows, as SQL.
+type Lookup = (Oid, Vec<(Method, String)>, Option<String>);
+
 /// For a change at each of `sites`, and with `by_form` for what the form itself looks up.
 pub fn missing(check: &Check, compiled: &Compiled, sites: &[Site], by_form: bool) -> Vec<Advice> {
-    let mut searches: Vec<(Oid, Vec<(Method, String)>, Option<String>)> = Vec::new();
+    let mut searches: Vec<Lookup> = Vec::new();
     let keys = match check.properties().index {
         Index::Advised if by_form => compiled.keys(),
         Index::AdvisedOnFirst if by_form => &compiled.keys()[..1],
@@ -42,7 +45,7 @@ pub fn missing(check: &Check, compiled: &Compiled, sites: &[Site], by_form: bool
             searches.extend((!searches.contains(&search)).then_some(search));
         }
     }
-    let advise = |(table, terms, filter): &(Oid, Vec<(Method, String)>, Option<String>)| {
+    let advise = |(table, terms, filter): &Lookup| {
         let binder = Binder::new(*table);
         let terms = terms.iter().map(|(method, sql)| (*method, binder.bind(sql, Expect::Value)));
         let filter = filter.as_ref().map(|sql| binder.bind(sql, Expect::Condition));

@@ -1,5 +1,6 @@
 //! An edit of one table's checks: storing them, and giving them what they need to run.
 
+use std::cell::Cell;
 use std::rc::Rc;
 
 use super::indexes;
@@ -26,6 +27,7 @@ pub struct Editor {
     watched: Vec<Oid>,
     /// Another `unique` may have been using an index that has gone.
     lost_an_index: bool,
+    pub is_frozen: Cell<bool>,
 }
 
 impl Editor {
@@ -37,12 +39,14 @@ impl Editor {
             installed,
             watched: store::watched_by(relation.id()),
             lost_an_index: false,
+            is_frozen: Cell::new(false),
         }
     }
 
     /// Waits for the writers of the table and its partitions, and keeps new ones out.
     pub fn freeze(&self) {
         freeze(self.table.id);
+        self.is_frozen.set(true);
     }
 
     pub fn trees(&self, definition: &Definition) -> Trees {
@@ -199,6 +203,14 @@ pub fn align_tree(root: Oid, top: Oid, repair: bool) {
         }
         Installed::triggers_only(&member).align(&member, &needs, repair);
     }
+    if top == root {
+        align_totals(root, repair);
+    }
+}
+
+pub fn align_totals(root: Oid, repair: bool) {
+    let root = Relation::open(root, Lock::Read);
+    Installed::triggers_only(&root).align_totals(&root, store::is_totalled(root.id()), repair);
 }
 
 /// Such a column would have one value when read through the root, and another when read directly.

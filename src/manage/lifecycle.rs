@@ -10,7 +10,7 @@ use crate::catalog::triggers::Stored;
 use crate::catalog::{needs, store};
 use crate::check::Check;
 use crate::check::trees::Trees;
-use crate::engine::existing;
+use crate::engine::{existing, totals};
 use crate::error::{Error, SqlState, shorten};
 use crate::forms;
 use crate::pg::error::{OrRaise, attempt};
@@ -42,6 +42,11 @@ pub(super) fn validate_rows(editor: &mut Editor, checks: &[Stored], as_load: boo
     for stored in checks.iter().filter(|stored| !stored.definition.validated) {
         editor.amend(Definition { validated: true, ..stored.definition.clone() });
     }
+    let with_totals = compiled.iter().filter(|check| !check.totals().is_empty());
+    let amended = with_totals.filter_map(|check| editor.installed.named(&check.definition.name));
+    let amended: Vec<Rc<Check>> =
+        amended.map(|stored| forms::check(&editor.table, stored)).collect();
+    totals::prepare(&amended, editor.is_frozen.get());
 }
 
 /// The check with this name, or else with this rule.
@@ -184,7 +189,8 @@ fn refuse_supplanted(editor: &Editor, repaired: &Definition, mut called: Vec<Str
     }
 }
 
-/// Stores every check in the current format. It reads no rows, and writers go on.
+/// Stores every check in the current format, and gives tables the triggers that this release has use
+/// for. It reads no rows.
 pub fn upgrade_definitions() {
     for table in store::checked_tables() {
         if let Some(relation) = Relation::try_open(table, Lock::Alter) {
@@ -194,8 +200,13 @@ pub fn upgrade_definitions() {
                 let trees = attempt(|| editor.trees(definition)).ok();
                 let expressions = trees.as_ref().map(Trees::expressions);
                 needs::respell(table, &definition.name, expressions.as_deref());
-                super::record::record_harmless_inserts(table, definition);
+                super::record::record_plan(table, definition);
             }
         }
     }
+    let mut tables = store::checked_tables();
+    tables.extend(tables.clone().into_iter().flat_map(store::watched_by));
+    tables.sort_by_key(|table| table.to_u32());
+    tables.dedup();
+    tables.into_iter().for_each(|table| super::editor::align_tree(table, table, false));
 }

@@ -7,17 +7,20 @@ use crate::check::Check;
 use crate::check::trees::Trees;
 use crate::forms;
 use crate::pg::Oid;
+use crate::rule::Role;
 use std::rc::Rc;
 
 /// `trees` are `None` for a check that could not be bound.
 pub fn record(table: Oid, definition: &Definition, trees: Option<&Trees>) {
     store::record(table, definition, &trees.map(Trees::expressions).unwrap_or_default());
-    record_harmless_inserts(table, definition);
+    record_plan(table, definition);
 }
 
-/// Without this, an insert would have to lock each guarded table to read its checks.
-pub fn record_harmless_inserts(table: Oid, definition: &Definition) {
-    if !definition.options.guard {
+/// Without this, an insert would have to lock each guarded table to read its checks. It also tells
+/// which tables need the trigger for totals.
+pub fn record_plan(table: Oid, definition: &Definition) {
+    let roles = forms::of(definition).roles(definition.bound.rule.terms.len()).unwrap_or_default();
+    if !definition.options.guard && !roles.contains(&Role::AggregateCondition) {
         return;
     }
     // The catalog is asked whether it is validated, which can change with no new record.
@@ -25,10 +28,12 @@ pub fn record_harmless_inserts(table: Oid, definition: &Definition) {
     let check = Check::unstored(&Rc::new(Table::plain(table)), &validated, forms::of(definition));
     let mut harmless = check.watched().to_vec();
     for search in check.compiled().iter().flat_map(|compiled| &compiled.search) {
-        let harmed =
-            search.sites().filter(|(site, _)| search.watch(&check, *site, false).harm.addition);
+        let harmed = search.sites().filter(|(site, _)| {
+            search.watch(&check, *site, false).harm.addition || check.totals_at(*site).is_some()
+        });
         let harmed = harmed.filter(|(site, _)| Some(*site) != search.own_site());
         harmed.for_each(|(_, table)| harmless.retain(|read| read.to_u32() != table.relation));
     }
-    store::ignore_inserts(table, &definition.name, &harmless);
+    let totalled = check.totals().iter().map(|totals| totals.table.id).collect();
+    store::record_plan(table, &definition.name, &harmless, &totalled);
 }

@@ -86,6 +86,7 @@ pub enum Change {
     },
     Inherit(Oid),
     NewOwner,
+    EnableTriggers,
 }
 
 impl Change {
@@ -336,6 +337,9 @@ unsafe fn change(command: *mut sys::AlterTableCmd, call: Scope) -> Option<Change
             }
             Alter::AT_AddInherit => Change::Inherit(find((*command).def.cast())?),
             Alter::AT_ChangeOwner => Change::NewOwner,
+            Alter::AT_EnableTrig | Alter::AT_EnableTrigAll | Alter::AT_EnableTrigUser => {
+                Change::EnableTriggers
+            }
             subtype if port::sets_expression(subtype) => {
                 Change::Regenerate(optional((*command).name)?)
             }

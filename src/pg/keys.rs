@@ -203,6 +203,15 @@ impl Codec {
         assert!(self.verified.check(keys, same), "keys have the wrong types");
     }
 
+    /// The types, as bytes to be stored before a key's.
+    pub(super) fn signature(&self) -> Vec<u8> {
+        let count = (self.types.len() as u32).to_le_bytes();
+        count
+            .into_iter()
+            .chain(self.types.iter().flat_map(|id| id.to_u32().to_le_bytes()))
+            .collect()
+    }
+
     pub(super) fn require_own(&self, key: &EncodedKey) {
         assert!(key.types == self.types, "a key was encoded for other types");
     }

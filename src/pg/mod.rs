@@ -30,6 +30,7 @@ pub mod moment;
 pub mod names;
 mod nodes;
 mod null_safe;
+pub mod number;
 mod print;
 pub mod probe;
 pub mod program;
@@ -48,13 +49,14 @@ pub mod spi;
 pub mod store;
 mod sys;
 mod text;
+pub mod totals;
 pub mod transaction;
 pub mod trigger;
 pub mod worker;
 
 pub(crate) use export::export;
 pub use memory::Backend;
-pub use pgrx::pg_sys::Oid;
+pub use pgrx::pg_sys::{INT8OID as BIGINT, NUMERICOID as NUMERIC, Oid};
 pub use reserve::require_room;
 pub use text::ellipsis;
 

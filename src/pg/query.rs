@@ -11,7 +11,7 @@ use pgrx::pg_guard;
 use pgrx::pg_sys::{self as sys, Oid};
 
 use super::invalidation::{Watch, catch_up};
-use super::memory::{Arena, with_scratch};
+use super::memory::{Arena, Backend, with_scratch};
 use super::nodes::{copy, items, oids};
 use super::row::Row;
 use super::row_type::Source;
@@ -319,17 +319,54 @@ impl Query {
                 (&raw mut receiver).cast(),
                 inputs.values(),
                 environment(inputs.rows),
-                if self.counts_rows { sys::InstrumentOption::INSTRUMENT_ROWS as c_int } else { 0 },
+                if self.counts_rows || MOST_ROWS.get().is_some() {
+                    sys::InstrumentOption::INSTRUMENT_ROWS as c_int
+                } else {
+                    0
+                },
             );
             sys::ExecutorStart(running, 0);
             port::run_executor(running);
             let scanned = rows_scanned((*running).planstate);
+            if MOST_ROWS.get().is_some() {
+                note_rows((*running).planstate.cast(), ptr::null_mut());
+            }
             sys::ExecutorFinish(running);
             sys::ExecutorEnd(running);
             sys::FreeQueryDesc(running);
             sys::PopActiveSnapshot();
             scanned
         })
+    }
+}
+
+/// Inside [`counting_rows`].
+static MOST_ROWS: Backend<Option<u64>> = Backend::new(None);
+
+/// Also gives the most rows that any step of any query has given meanwhile.
+pub fn counting_rows<T>(work: impl FnOnce() -> T) -> (T, u64) {
+    struct Restore(Option<u64>);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            MOST_ROWS.replace(self.0);
+        }
+    }
+    let _restore = Restore(MOST_ROWS.replace(Some(0)));
+    (work(), MOST_ROWS.get().unwrap_or(0))
+}
+
+#[pg_guard]
+unsafe extern "C-unwind" fn note_rows(
+    step: *mut sys::Node,
+    _context: *mut std::ffi::c_void,
+) -> bool {
+    // SAFETY: the server shows the steps of a plan that has run and not ended.
+    unsafe {
+        if let Some(counts) = (*step.cast::<sys::PlanState>()).instrument.as_ref() {
+            let rows = (counts.ntuples + counts.tuplecount) as u64;
+            MOST_ROWS.with(|most| *most = (*most).max(Some(rows)));
+        }
+        port::planstate_tree_walker(step, note_rows, ptr::null_mut())
     }
 }
 

@@ -215,3 +215,12 @@ pub fn row_type(id: Oid) -> Oid {
     // SAFETY: a catalog lookup that gives 0 for an unknown OID.
     unsafe { sys::get_rel_type_id(id) }
 }
+
+/// Takes [`Lock::Freeze`] on the table and its partitions, and answers false where that would wait.
+pub fn try_freeze(id: Oid) -> bool {
+    // SAFETY: locking a relation that is gone is harmless.
+    let lock = |id: Oid| unsafe { sys::ConditionalLockRelationOid(id, Lock::Freeze as _) };
+    // SAFETY: with no lock mode it only reads the catalog, and gives a list of OIDs.
+    lock(id)
+        && unsafe { oids(port::find_all_inheritors(id, 0, ptr::null_mut())) }.into_iter().all(lock)
+}

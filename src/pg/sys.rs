@@ -23,6 +23,9 @@ pub type Walker = unsafe extern "C-unwind" fn(*mut Node, *mut c_void) -> bool;
 pub type Mutator = unsafe extern "C-unwind" fn(*mut Node, *mut c_void) -> *mut Node;
 
 guarded! {
+    fn hash_bytes_extended(bytes: *const u8, length: c_int, seed: u64) -> u64;
+    #[cfg_attr(not(feature = "pg15"), link_name = "planstate_tree_walker_impl")]
+    fn planstate_tree_walker(plan: *mut Node, walker: Walker, context: *mut c_void) -> bool;
     #[cfg_attr(not(feature = "pg15"), link_name = "raw_expression_tree_walker_impl")]
     fn raw_expression_tree_walker(node: *mut Node, walker: Walker, context: *mut c_void) -> bool;
     fn find_all_inheritors(parent: Oid, lock: c_int, parents: *mut *mut List) -> *mut List;
@@ -201,4 +204,14 @@ pub fn group_expressions(entry: &sys::RangeTblEntry) -> *mut List {
         let _ = entry;
         std::ptr::null_mut()
     }
+}
+
+/// `expressions` must be null for an entry that has none.
+pub fn set_group_expressions(entry: &mut sys::RangeTblEntry, expressions: *mut List) {
+    #[cfg(feature = "pg18")]
+    {
+        entry.groupexprs = expressions;
+    }
+    #[cfg(not(feature = "pg18"))]
+    let _ = (entry, expressions);
 }

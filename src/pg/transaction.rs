@@ -42,6 +42,14 @@ pub fn transaction_id() -> u32 {
     unsafe { sys::GetCurrentTransactionId().into() }
 }
 
+/// One that no other transaction gets, and no earlier command of this one has got.
+pub fn unique_number() -> i64 {
+    // SAFETY: a transaction is open. Using the command's number has the next one get another.
+    let (transaction, command) =
+        unsafe { (sys::GetTopFullTransactionId().value, sys::GetCurrentCommandId(true)) };
+    (transaction << 24 ^ u64::from(command)) as i64
+}
+
 /// The `cmin` of the rows written by the statement whose trigger is running.
 pub fn running_command() -> u32 {
     // SAFETY: the snapshot is read only if there is one.

@@ -56,13 +56,19 @@ pub struct Enabled(u8);
 impl Enabled {
     pub const DEFAULT: Self = Self(b'O');
 
+    pub const REPLICA: Self = Self(b'R');
+
+    pub fn in_replica_mode(self) -> bool {
+        b"RA".contains(&self.0)
+    }
+
     /// In an ordinary session.
     pub fn normally(self) -> bool {
         b"OA".contains(&self.0)
     }
 
     pub fn now(self) -> bool {
-        if is_replica_session() { b"RA".contains(&self.0) } else { self.normally() }
+        if is_replica_session() { self.in_replica_mode() } else { self.normally() }
     }
 }
 

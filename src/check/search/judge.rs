@@ -7,6 +7,7 @@ use super::{Part, Search};
 use crate::affected::ALIAS;
 use crate::check::delta::Change;
 use crate::check::queries::{PlanKey, Purpose};
+use crate::check::totals::{Needed, Totals};
 use crate::check::{Check, sql};
 use crate::pg::error::attempt;
 use crate::pg::query::{Inputs, Snapshot, input_name};
@@ -23,6 +24,12 @@ pub struct Suspect<'a> {
     pub part: usize,
     /// With rows as they are now. `None` for the whole part.
     pub pivot: Option<&'a Pivot>,
+}
+
+/// A row of keys and sums for each group that is to stand for a table's rows.
+pub struct Summary<'a> {
+    pub totals: &'a Totals,
+    pub rows: Rows,
 }
 
 impl Search {
@@ -56,7 +63,13 @@ impl Search {
                 PartReach::Pivots(pivots) => Some(pivots),
             };
             let Some(pivots) = pivots else {
-                verdicts.push(judge(whole));
+                verdicts.extend(self.unless_proved(
+                    check,
+                    whole,
+                    None,
+                    (snapshot, thorough),
+                    || Some(judge(whole)),
+                ));
                 continue;
             };
             let on_pivot = |pivot: &Pivot| {
@@ -73,11 +86,56 @@ impl Search {
                     false => afresh(),
                 })
             };
-            verdicts.extend(
-                pivots.iter().filter_map(|it| during(it.moment.as_deref(), || on_pivot(it))),
-            );
+            verdicts.extend(pivots.iter().filter_map(|it| {
+                let by_rows = || during(it.moment.as_deref(), || on_pivot(it));
+                self.unless_proved(
+                    check,
+                    Suspect { pivot: Some(it), ..whole },
+                    None,
+                    (snapshot, thorough),
+                    by_rows,
+                )
+            }));
         }
         verdicts.into_iter().rev().max_by_key(|verdict| verdict.failing)
+    }
+
+    /// What `by_rows` gives, unless totals prove a pass. `own` are rows whose groups are to be judged.
+    pub fn unless_proved(
+        &self,
+        check: &Check,
+        suspect: Suspect,
+        own: Option<&Rows>,
+        (snapshot, thorough): (Snapshot, bool),
+        by_rows: impl FnOnce() -> Option<Verdict>,
+    ) -> Option<Verdict> {
+        if check.totals().is_empty() || thorough || snapshot != Snapshot::Latest {
+            return by_rows();
+        }
+        let totalled = suspect.pivot.map_or(&[][..], |pivot| &pivot.totalled);
+        let in_part = check.totals().iter().filter(|totals| totals.site.part == suspect.part);
+        let needed = in_part.filter_map(|totals| {
+            let parents = totalled.iter().find(|(node, _)| *node == totals.site.node);
+            let needed = parents.map(|(_, rows)| Needed::Parent(rows)).or(own.map(Needed::Own));
+            Some((totals, if totals.is_of_table() { Needed::Table } else { needed? }))
+        });
+        let with_outcome = || {
+            let verdict = by_rows();
+            let passes = verdict.as_ref().is_none_or(Verdict::ok);
+            (verdict, passes)
+        };
+        self.by_totals(check, suspect, &needed.collect::<Vec<_>>(), with_outcome).flatten()
+    }
+
+    pub fn passes_by(&self, check: &Check, suspect: Suspect, summaries: &[Summary]) -> bool {
+        let (moment, mut passes) = (suspect.pivot.and_then(|pivot| pivot.moment.as_deref()), true);
+        let run = || {
+            self.run_with(check, suspect, summaries, Snapshot::Latest, &mut |_| {
+                passes = false;
+                false
+            });
+        };
+        attempt(|| during(moment, run)).is_ok() && passes
     }
 
     fn passes(&self, check: &Check, suspect: Suspect, snapshot: Snapshot) -> bool {
@@ -97,15 +155,29 @@ impl Search {
         snapshot: Snapshot,
         handle: &mut dyn FnMut(Row) -> bool,
     ) {
+        self.run_with(check, suspect, &[], snapshot, handle);
+    }
+
+    fn run_with(
+        &self,
+        check: &Check,
+        suspect: Suspect,
+        summaries: &[Summary],
+        snapshot: Snapshot,
+        handle: &mut dyn FnMut(Row) -> bool,
+    ) {
         let Suspect { part: index, pivot } = suspect;
         let part = &self.parts[index];
-        let steps = pivot.map_or(&[][..], |pivot| &pivot.narrowings);
-        let given = steps.iter().map(|step| &step.given);
+        let summarised: Vec<usize> =
+            summaries.iter().map(|summary| summary.totals.site.node).collect();
+        let steps = pivot.iter().flat_map(|pivot| &pivot.narrowings);
+        let steps: Vec<_> = steps.filter(|step| !summarised.contains(&step.node(part))).collect();
+        let given = steps.iter().map(|step| &step.given).chain(summaries.iter().map(|it| &it.rows));
         let inputs: Vec<&Rows> = pivot.iter().map(|pivot| &pivot.rows).chain(given).collect();
         let purpose = match steps.iter().map(|step| step.variant()).collect::<Option<Vec<_>>>() {
             Some(variants) => {
                 let mut hasher = DefaultHasher::new();
-                (index, pivot.map(|pivot| pivot.node), variants).hash(&mut hasher);
+                (index, pivot.map(|pivot| pivot.node), variants, &summarised).hash(&mut hasher);
                 VIOLATIONS.variant(hasher.finish())
             }
             None => Purpose::Once,
@@ -118,6 +190,7 @@ impl Search {
                         mention: table.mention,
                         relation: table.relation.into(),
                         sql,
+                        is_summary: summarised.contains(&node),
                     })
                 };
                 let own = pivot.and_then(|pivot| {
@@ -128,7 +201,15 @@ impl Search {
                     let node = step.node(part);
                     substitute(node, step.sql(part, input, &part.selectable(node)))
                 });
-                let substitutes: Vec<Substitute> = own.into_iter().chain(narrowed).collect();
+                let first = usize::from(pivot.is_some()) + steps.len();
+                let totals = summaries.iter().zip(first..).filter_map(|(summary, input)| {
+                    substitute(
+                        summary.totals.site.node,
+                        summary.totals.summary_sql(&input_name(input)),
+                    )
+                });
+                let substitutes: Vec<Substitute> =
+                    own.into_iter().chain(narrowed).chain(totals).collect();
                 self.violations.analyse(index, &substitutes, inputs, relations)
             })
         };

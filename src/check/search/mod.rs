@@ -8,17 +8,20 @@ use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher as _};
 use std::rc::Rc;
 
-pub use judge::Suspect;
+pub use judge::{Summary, Suspect};
 pub use walk::PartReach;
 
 use super::Check;
+use super::totals::Totals;
 use crate::affected::{Edge, End, Harm, Plan, Source};
+use crate::catalog::definition::Definition;
 use crate::catalog::table::Table;
 use crate::pg::Oid;
 use crate::pg::error::attempt;
 use crate::pg::keys::Hasher;
 use crate::pg::layout::Layout;
 use crate::pg::program::Program;
+use crate::pg::row::Row;
 use crate::pg::search::{Field, Violations};
 use crate::pg::session::with_fixed_syntax;
 use crate::pg::store::Rows;
@@ -40,7 +43,7 @@ pub struct Part {
     /// By node.
     pub stores: Vec<Store>,
     /// The lock space for the whole part. Each edge has one of those after it.
-    space: usize,
+    pub space: usize,
     may_fail: bool,
     programs: RefCell<BTreeMap<(usize, Job), Compiled>>,
 }
@@ -71,10 +74,17 @@ pub struct Watch {
     pub minds_unknown_removal: bool,
 }
 
+impl Watch {
+    pub fn minds(&self, adds: bool) -> bool {
+        if adds { self.harm.addition } else { self.harm.removal }
+    }
+}
+
 /// What a program over a node's rows computes. An edge goes by its child.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Job {
     Filter,
+    Harmful { adds: bool },
     Keys(End),
     Projection(End),
 }
@@ -144,6 +154,21 @@ impl Search {
         self.sites().find(|(_, table)| is_rows && table.is_own).map(|(site, _)| site)
     }
 
+    /// For the mentions whose every write the check hears of.
+    pub fn totals(&self, check: &Definition) -> Vec<Totals> {
+        let mut all = Vec::new();
+        for (part, Part { plan, stores, .. }) in self.parts.iter().enumerate() {
+            for totals in plan.totals() {
+                let site = Site { part, node: totals.node };
+                let table = stores[site.node].table.as_ref().expect("totals are of a table");
+                if check.options.guard || Some(site) == self.own_site() {
+                    all.push(Totals::new(&check.name, site, table, totals));
+                }
+            }
+        }
+        all
+    }
+
     pub fn store(&self, site: Site) -> &Store {
         &self.parts[site.part].stores[site.node]
     }
@@ -194,6 +219,46 @@ impl Search {
             true => attempt(any).unwrap_or(true),
             false => any(),
         }
+    }
+
+    /// Those of the rows that are not harmless by their sign, as a deposit is.
+    pub fn without_exempt(
+        &self,
+        check: &Check,
+        site: Site,
+        rows: &Rows,
+        adds: bool,
+    ) -> Option<Rows> {
+        let (part, store) = (&self.parts[site.part], self.store(site));
+        if part.plan.nodes[site.node].exempt[usize::from(!adds)].is_none() {
+            return Some(rows.clone());
+        }
+        let sift = || {
+            let sql = || vec![part.plan.harmful_sql(site.node, adds)];
+            part.with_program(
+                check,
+                site.node,
+                (site.node, Job::Harmful { adds }),
+                sql,
+                |compiled| {
+                    let mut is_harmful =
+                        |row: Row| compiled.program.run(row).boolean(0) == Some(true);
+                    let mut count = 0;
+                    rows.for_each(|row| count += u64::from(is_harmful(row)));
+                    if count == 0 || count == rows.len() {
+                        return (count > 0).then(|| rows.clone());
+                    }
+                    let harmful = Rows::new(&store.layout);
+                    rows.for_each(|row| {
+                        if is_harmful(row) {
+                            harmful.push_columns(row, &store.columns);
+                        }
+                    });
+                    Some(harmful)
+                },
+            )
+        };
+        attempt(sift).unwrap_or_else(|_| Some(rows.clone()))
     }
 }
 

@@ -45,6 +45,8 @@ pub struct Pivot {
     pub rows: Rows,
     /// The tables of which the query is to read only what joins to some rows.
     pub(super) narrowings: Vec<Step>,
+    /// For each node that has totals, the rows of its parent that the walk came to.
+    pub(super) totalled: Vec<(usize, Rows)>,
     /// When the walk read its rows, if it read any. A harmless write takes no lock, so a later
     /// snapshot could show rows that the walk has not followed.
     pub(super) moment: Option<Rc<Moment>>,
@@ -91,7 +93,7 @@ impl Search {
             let is_whole = |change: &Change| match change {
                 Change::Everything | Change::Own(_) => true,
                 Change::Part(part) => *part == index,
-                Change::Growth | Change::At(..) => false,
+                Change::Growth | Change::At(..) | Change::Counted { .. } => false,
             };
             let changed = Self::changed(changes, index);
             let walk = |locker: &mut Locker| {
@@ -181,6 +183,7 @@ pub(super) struct Walker<'a> {
     pub snapshot: Snapshot,
     /// From the first read under locks, with how many had been gained by then.
     moment: Option<(Rc<Moment>, usize)>,
+    totalled: Vec<(usize, Rows)>,
 }
 
 impl<'a> Walker<'a> {
@@ -190,7 +193,7 @@ impl<'a> Walker<'a> {
         locker: Option<&'a mut Locker>,
         snapshot: Snapshot,
     ) -> Self {
-        Self { check, index, part, locker, snapshot, moment: None }
+        Self { check, index, part, locker, snapshot, moment: None, totalled: Vec::new() }
     }
 
     /// Walks until it has read on a snapshot that is later than all of its locks. Each further walk
@@ -263,7 +266,7 @@ impl<'a> Walker<'a> {
     pub fn pivot(&mut self, node: usize, rows: Rows) -> Pivot {
         let mut narrowings = Vec::new();
         self.spread(node, None, &rows, &mut narrowings);
-        Pivot { node, rows, narrowings, moment: None }
+        Pivot { node, rows, narrowings, totalled: std::mem::take(&mut self.totalled), moment: None }
     }
 
     /// Claims all that the verdict on `rows` reads.
@@ -284,6 +287,9 @@ impl<'a> Walker<'a> {
             let needs_rows = part.narrows_beyond(next, node);
             if self.locker.is_none() && !narrows && !needs_rows {
                 continue;
+            }
+            if self.check.totals_at(Site { part: self.index, node: next }).is_some() {
+                self.totalled.push((next, rows.clone()));
             }
             let (step, locked_all) = self.leave(edge, end, rows, true);
             let goes_on = self.locker.is_some() && plan.onward(next, Some(node)).next().is_some();

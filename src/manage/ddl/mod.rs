@@ -129,6 +129,7 @@ pub fn after(ddl: &Ddl) {
                     Change::Attach(partition) => partitions::attached(table, *partition),
                     Change::Detach { partition, .. } => partitions::detached(table, *partition),
                     Change::Inherit(parent) => partitions::inherited(table, *parent),
+                    Change::EnableTriggers => restore::triggers_enabled(table),
                     _ => {}
                 }
             }

@@ -1,7 +1,7 @@
 //! `CREATE TRIGGER` on our functions, which is how a dump brings checks back.
 //!
-//! Nothing here scans, builds or touches another table's triggers: the rest of the dump does that,
-//! in an order of its own.
+//! Nothing here scans, builds or makes a trigger that the dump has: the rest of it does that, in an
+//! order of its own.
 
 use crate::catalog::definition::FORMAT;
 use crate::catalog::table::{require_checkable, require_owner};
@@ -10,9 +10,10 @@ use crate::catalog::{quarantine, store};
 use crate::check::trees::Trees;
 use crate::error::{Error, SqlState};
 use crate::forms;
+use crate::manage::editor::align_totals;
 use crate::manage::record::record;
 use crate::pg::error::{attempt, rolled_back};
-use crate::pg::relation::{Lock, Relation};
+use crate::pg::relation::{self, Lock, Relation};
 use crate::pg::{Oid, names, session, spi};
 
 /// `CREATE OR REPLACE TRIGGER` needs only the TRIGGER privilege, and could switch a check off.
@@ -81,8 +82,21 @@ fn adopt(table: Oid, mut check: Stored) {
         check.definition.incomplete = Some(error.message.clone());
     }
     let moved = quarantine::keep_apart(table, &mut check.definition);
-    if moved || bound.is_err() || check.definition.format < FORMAT {
+    let is_outdated = check.definition.format < FORMAT;
+    if moved || bound.is_err() || is_outdated {
         store::rewrite(table, &check);
     }
     record(table, &check.definition, bound.as_ref().ok());
+    // An earlier release's dump has no trigger for totals. Waiting here could deadlock the restore.
+    let tables = [table].into_iter().chain(store::watched_by(table)).filter(|_| is_outdated);
+    for table in tables.filter(|table| store::is_totalled(*table) && relation::try_freeze(*table)) {
+        align_totals(table, false);
+    }
+}
+
+pub fn triggers_enabled(table: Oid) {
+    let Some(relation) = Relation::try_open(table, Lock::Read) else { return };
+    if Installed::triggers_only(&relation).totals_trigger_was_reset() {
+        align_totals(relation.root(), true);
+    }
 }

@@ -27,8 +27,27 @@ pub unsafe fn integer(node: *mut Node) -> Option<i64> {
     }
 }
 
+/// The sign of a constant number, which may have been cast to another exact type.
+pub unsafe fn sign(node: *mut Node) -> Option<std::cmp::Ordering> {
+    let widens = [sys::F_NUMERIC_INT4, sys::F_NUMERIC_INT8, sys::F_INT8_INT4];
+    // SAFETY: the caller passes an analysed expression, and each cast follows its tag.
+    unsafe {
+        let call = cast::<sys::FuncExpr>(node, NodeTag::T_FuncExpr)
+            .filter(|it| widens.contains(&it.funcid.to_u32()));
+        let constant =
+            cast::<sys::Const>(call.map_or(node, |call| items(call.args)[0]), NodeTag::T_Const)?;
+        let is_number =
+            !constant.constisnull && super::summary::is_exact(std::ptr::from_mut(constant).cast());
+        let text =
+            is_number.then(|| crate::pg::row::print(constant.constvalue, constant.consttype))?;
+        // A tiny number would be read as 0.
+        let is_zero = text.chars().all(|char| "0.".contains(char));
+        text.parse::<f64>().ok().filter(|number| is_zero || *number != 0.0)?.partial_cmp(&0.0)
+    }
+}
+
 /// What the operator is in the default btree of the type: 1 to 5 for `<` to `>`, or else 0.
-fn strategy(operator: Oid, type_id: Oid) -> u32 {
+pub fn strategy(operator: Oid, type_id: Oid) -> u32 {
     let wanted = sys::TYPECACHE_BTREE_OPFAMILY as i32;
     // SAFETY: catalog lookups. A type cache entry is never freed.
     unsafe {

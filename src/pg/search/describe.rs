@@ -1,5 +1,7 @@
 //! From the server's tree of a query to what the planner is told of it.
 
+use crate::affected::Term;
+use std::cmp::Ordering;
 use std::ffi::CStr;
 
 use pgrx::pg_sys::BoolExprType::{AND_EXPR, NOT_EXPR};
@@ -7,10 +9,10 @@ use pgrx::pg_sys::{self as sys, Node, NodeTag, RTEKind, RangeTblEntry, SubLinkTy
 
 use super::normal::NULL_SEEKER;
 use super::scalar::Levels;
-use super::{compare, mentions};
+use super::{compare, mentions, summary};
 use crate::affected::query::{Branch, Expr, From, Join, Output, Select, Shape, Table, Trend};
 use crate::pg::binder::ROW;
-use crate::pg::layout::Layout;
+use crate::pg::layout::{Column, Layout};
 use crate::pg::names;
 use crate::pg::nodes::{
     allocate, cast, copy, items, list_of, map_operands, operands, without_relabel,
@@ -218,16 +220,28 @@ impl Describer {
             unsafe { ((*entry).relid, !(*entry).inh, from_server((*(*entry).eref).aliasname)) };
         let relation = Relation::open(id, Lock::Read);
         let layout = Layout::of(&relation);
+        let name = |place: &Option<Column>| Some(names::quote(&place.as_ref()?.name));
+        let column_names: Vec<Option<String>> = layout.places.iter().map(name).collect();
+        let (query, _) = *self.levels.0.last().expect("a query is being described");
+        // SAFETY: the query is analysed, and what is printed has only columns of its one table.
+        let aggregation = unsafe {
+            summary::describe(query, &|node| {
+                let name =
+                    |number: i16| column_names[number as usize - 1].clone().unwrap_or_default();
+                Some(
+                    self.levels
+                        .immutable_term(node)?
+                        .sql(|column| format!("{ROW}.{}", name(column.number))),
+                )
+            })
+        };
         Table {
             mention: self.mentions.iter().position(|each| *each == entry).expect("all were listed"),
             relation: id.to_u32(),
             name: relation.name(),
             sql: format!("{}{}", if only { "ONLY " } else { "" }, relation.sql()),
-            column_names: layout
-                .places
-                .iter()
-                .map(|it| Some(names::quote(&it.as_ref()?.name)))
-                .collect(),
+            aggregation,
+            column_names,
             is_own: alias == ROW,
             seeks_nulls: self.seeks_nulls,
         }
@@ -309,7 +323,20 @@ impl Describer {
                 let operands = items::<Node>(test.args);
                 let mut sides = [0, 1].map(|index| self.expr(without_widening(operands[index])));
                 sides.rotate_left(usize::from(!left_is_smaller));
-                return Expr::Less(sides.into());
+                let [smaller, larger] = [0, 1]
+                    .map(|side| compare::sign(operands[side ^ usize::from(!left_is_smaller)]));
+                let is_strict = [sys::BTLessStrategyNumber, sys::BTGreaterStrategyNumber]
+                    .contains(&compare::strategy(test.opno, sys::exprType(operands[0])));
+                let order = larger.or(smaller.map(Ordering::reverse));
+                let is_false_at_zero =
+                    order.is_some_and(|order| order.is_lt() || (order.is_eq() && is_strict));
+                return Expr::Less { sides: sides.into(), is_false_at_zero };
+            }
+            if let Some(first) = cast::<sys::CoalesceExpr>(node, NodeTag::T_CoalesceExpr)
+                && let [value, otherwise] = items::<Node>(first.args)[..]
+                && compare::sign(otherwise) == Some(Ordering::Equal)
+            {
+                return Expr::OrZero(self.expr(without_widening(value)).into());
             }
             let mut parts = Vec::new();
             map_operands(node, |part| {
@@ -321,9 +348,29 @@ impl Describer {
                     select: self.levels.0[self.levels.0.len() - 1 - aggregate.agglevelsup as usize]
                         .1,
                     trend: trend(aggregate),
+                    summand: self.summand(aggregate),
                     arguments: vec![self.opaque(parts)],
                 },
                 None => self.opaque(parts),
+            }
+        }
+    }
+
+    /// What a row adds to an exact `sum`.
+    unsafe fn summand(&self, aggregate: &sys::Aggref) -> Option<Term> {
+        let is_sum = compare::built_in_name(aggregate.aggfnoid) == Some(c"sum")
+            && aggregate.aggdistinct.is_null();
+        // SAFETY: a sum has one argument, and its filter is null or a condition.
+        unsafe {
+            let value =
+                is_sum.then(|| (*items::<sys::TargetEntry>(aggregate.args)[0]).expr.cast())?;
+            let value = summary::is_exact(value).then(|| self.levels.immutable_term(value))??;
+            match aggregate.aggfilter.is_null() {
+                true => Some(value),
+                false => Some(Term::format(
+                    "CASE WHEN $1 THEN $2 END",
+                    &[&self.levels.immutable_term(aggregate.aggfilter.cast())?, &value],
+                )),
             }
         }
     }

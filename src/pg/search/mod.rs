@@ -5,6 +5,7 @@ mod describe;
 mod normal;
 mod offenders;
 mod scalar;
+mod summary;
 mod traps;
 
 use pgrx::pg_sys::BoolExprType::OR_EXPR;
@@ -41,6 +42,8 @@ pub struct Substitute {
     pub mention: usize,
     pub relation: Oid,
     pub sql: String,
+    /// It is `affected::Totals::summary_sql` instead, and stands for the table's aggregates.
+    pub is_summary: bool,
 }
 
 impl Violations {
@@ -70,11 +73,17 @@ impl Violations {
             Analysed::build(self.sql(), relations, || {
                 let (query, _) = self.parts().into_iter().nth(part).unwrap_or_else(|| changed());
                 let mentions = mentions(query);
-                for Substitute { mention, relation, sql } in substitutes {
+                for Substitute { mention, relation, sql, is_summary } in substitutes {
                     let entry =
                         mentions.get(*mention).copied().filter(|it| (**it).relid == *relation);
                     let (entry, subquery) =
                         (entry.unwrap_or_else(|| changed()), analyse(sql, inputs));
+                    if *is_summary {
+                        if !summary::substitute(query, entry, &*subquery) {
+                            changed();
+                        }
+                        continue;
+                    }
                     require_columns(query, entry, subquery);
                     // Pulled up, the row would have a NULL for each dropped column, and `IS NOT
                     // NULL` would count it.

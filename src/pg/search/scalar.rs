@@ -84,6 +84,15 @@ impl Levels {
         }
     }
 
+    /// `None` unless it is immutable, and can be printed.
+    pub unsafe fn immutable_term(&self, node: *mut Node) -> Option<Term> {
+        // SAFETY: the caller passes an analysed expression inside these queries.
+        unsafe {
+            let node = is_simple(node).then(|| self.expanded(node))?;
+            (can_print(node) && !sys::contain_mutable_functions(node)).then(|| self.term(node))
+        }
+    }
+
     /// A copy, with the columns of joins and of GROUP BY replaced by what they stand for.
     unsafe fn expanded(&self, node: *mut Node) -> *mut Node {
         // SAFETY: a Var's level and number lead to an entry. Its definition is at that entry's level.
