@@ -13,6 +13,7 @@ mod quarantine;
 mod row_rules;
 mod schema;
 mod tenants;
+mod totals;
 
 use crate::line::Group;
 use crate::options::Scale;
@@ -24,6 +25,7 @@ pub fn all(scale: Scale) -> Vec<Group> {
         ledger::groups,
         assertions::groups,
         corpus::groups,
+        totals::groups,
         schema::groups,
         large_tables::groups,
         growth::groups,
