@@ -88,7 +88,8 @@ SELECT c.tbl::regclass AS tbl,
        (SELECT q.oid::regclass FROM pg_class q
         WHERE q.oid = ANY (c.relations) AND q.relname = c.definition #>> '{quarantine,name}'
         LIMIT 1) AS quarantine,
-       (c.definition ->> 'position')::integer AS position
+       (c.definition ->> 'position')::integer AS position,
+       (c.definition -> 'options') ? 'allow_existing' AS allow_existing
 FROM (SELECT tbl, name, definition, reads, watches, relations, needs, names_objects, for_role
       FROM croft.catalog ORDER BY tbl, (definition ->> 'position')::integer) c
 CROSS JOIN LATERAL croft.check_status(c.tbl, c.name) s;

@@ -66,6 +66,77 @@ $$;
 
 GRANT EXECUTE ON FUNCTION croft.void_totals, croft.add_assertion, croft.drop_assertion, croft.explain TO PUBLIC;
 
+ALTER FUNCTION croft.add_check RENAME TO earlier_add_check;
+CREATE FUNCTION croft.add_check(
+    tbl regclass,
+    rule text,
+    on_failure text DEFAULT 'abort',
+    name text DEFAULT NULL,
+    filter text DEFAULT NULL,
+    deferred boolean DEFAULT NULL,
+    not_valid boolean DEFAULT false,
+    message text DEFAULT NULL,
+    guard boolean DEFAULT false,
+    as_load boolean DEFAULT false,
+    tolerance bigint DEFAULT NULL,
+    tolerance_rate numeric DEFAULT NULL,
+    min_batch bigint DEFAULT NULL,
+    for_role regrole DEFAULT NULL,
+    allow_existing boolean DEFAULT false
+) RETURNS text
+LANGUAGE c AS 'MODULE_PATHNAME', 'croft_add_check';
+COMMENT ON FUNCTION croft.add_check IS 'Adds a check to a table, or edits it, and returns its name.';
+
+-- Whoever could call the earlier one can call this, and nobody else.
+GRANT EXECUTE ON FUNCTION croft.add_check TO PUBLIC;
+DO $$
+DECLARE
+    granted record;
+BEGIN
+    FOR granted IN
+        SELECT pg_catalog.bool_or(p.proname = 'earlier_add_check') AS could,
+               pg_catalog.bool_or(p.proname = 'earlier_add_check' AND a.is_grantable) AS could_grant,
+               CASE a.grantee WHEN 0 THEN 'PUBLIC' ELSE a.grantee::pg_catalog.regrole::text END AS grantee
+        FROM pg_catalog.pg_proc p,
+             pg_catalog.aclexplode(coalesce(p.proacl, pg_catalog.acldefault('f', p.proowner))) a
+        WHERE p.pronamespace = 'croft'::pg_catalog.regnamespace AND a.grantee <> p.proowner
+          AND p.proname IN ('add_check', 'earlier_add_check')
+        GROUP BY a.grantee
+    LOOP
+        EXECUTE pg_catalog.format(CASE WHEN granted.could THEN 'GRANT EXECUTE ON FUNCTION croft.add_check TO %s %s'
+                                       ELSE 'REVOKE ALL ON FUNCTION croft.add_check FROM %s' END,
+            granted.grantee, CASE WHEN granted.could_grant THEN 'WITH GRANT OPTION' END);
+    END LOOP;
+END
+$$;
+DROP FUNCTION croft.earlier_add_check;
+
+CREATE OR REPLACE VIEW croft.checks AS
+SELECT c.tbl::regclass AS tbl,
+       c.name,
+       c.definition ->> 'rule' AS rule,
+       c.definition #>> '{options,on_failure}' AS on_failure,
+       c.definition ->> 'filter' AS filter,
+       (c.definition #>> '{options,deferred}')::boolean AS deferred,
+       (c.definition ->> 'validated')::boolean AS validated,
+       s.enforced,
+       s.problem,
+       c.definition ? 'key' AS key,
+       (c.definition -> 'options') ? 'guard' AS guard,
+       c.definition #>> '{options,message}' AS message,
+       (c.definition #>> '{options,tolerance}')::bigint AS tolerance,
+       (c.definition #>> '{options,tolerance_rate}')::numeric AS tolerance_rate,
+       (c.definition #>> '{options,min_batch}')::bigint AS min_batch,
+       c.for_role::regrole AS for_role,
+       (SELECT q.oid::regclass FROM pg_class q
+        WHERE q.oid = ANY (c.relations) AND q.relname = c.definition #>> '{quarantine,name}'
+        LIMIT 1) AS quarantine,
+       (c.definition ->> 'position')::integer AS position,
+       (c.definition -> 'options') ? 'allow_existing' AS allow_existing
+FROM (SELECT tbl, name, definition, reads, watches, relations, needs, names_objects, for_role
+      FROM croft.catalog ORDER BY tbl, (definition ->> 'position')::integer) c
+CROSS JOIN LATERAL croft.check_status(c.tbl, c.name) s;
+
 -- Converts the stored checks to format 2. Keep this last: the library expects the finished schema.
 CREATE FUNCTION croft.upgrade_definitions() RETURNS void
 LANGUAGE c AS 'MODULE_PATHNAME', 'croft_upgrade_definitions';

@@ -28,6 +28,7 @@ export!(
         tolerance_rate: Option<Numeric>,
         min_batch: Option<i64>,
         for_role: Option<Oid>,
+        #[absent(false)] allow_existing: bool,
     ) -> Reply {
         let role = |id| names::role(id).ok_or_else(|| Error::invalid("for_role names no role"));
         let options = || -> Result<Options> {
@@ -40,6 +41,7 @@ export!(
                 tolerance_rate: tolerance_rate.map(|rate| rate.0.parse()).transpose()?,
                 min_batch,
                 for_role: for_role.map(role).transpose()?,
+                allow_existing,
             })
         };
         let options = options()

@@ -99,8 +99,8 @@ impl Definition {
             position: 0,
             rule: request.rule.trim().to_owned(),
             filter: request.filter.as_ref().map(|filter| filter.trim().to_owned()),
+            validated: !request.not_valid && !options.allow_existing,
             options,
-            validated: !request.not_valid,
             bound,
             written_under: request
                 .filter
@@ -143,6 +143,12 @@ impl Definition {
         serde_json::to_string(&current).expect("a definition has only string keys")
     }
 
+    /// As it is once its rows are known to pass.
+    pub fn as_validated(&self) -> Self {
+        let options = Options { allow_existing: false, ..self.options.clone() };
+        Self { validated: true, options, ..self.clone() }
+    }
+
     /// The request that gives this check.
     pub fn request(&self) -> Request {
         Request {
@@ -150,7 +156,7 @@ impl Definition {
             name: Some(self.name.clone()),
             filter: self.filter.clone(),
             options: self.options.clone(),
-            not_valid: !self.validated,
+            not_valid: !self.validated && !self.options.allow_existing,
             key: self.key,
             is_form: self.bound.is_form(),
         }

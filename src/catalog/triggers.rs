@@ -281,7 +281,7 @@ impl Needs {
         for (form, options) in checks {
             needs.writes = true;
             needs.deletes |= form.judges_deletes;
-            needs.old_versions |= form.reads_old_rows || options.guard;
+            needs.old_versions |= form.reads_old_rows || options.guard || options.allow_existing;
             needs.moved_rows |= options.on_failure == OnFailure::QuarantineBatch;
             needs.screen |= options.on_failure == OnFailure::Quarantine;
         }

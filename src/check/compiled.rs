@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::allowance::progress::Conjunct;
 use super::form::Form;
 use super::json;
 use super::search::Search;
@@ -44,6 +45,9 @@ pub struct Compiled {
     /// For a form that has [`Form::violations`].
     pub search: Option<Search>,
     pub totals: Vec<Totals>,
+    pub allows_existing: bool,
+    /// Of an aggregate condition, under `allow_existing`.
+    pub conjuncts: Vec<Conjunct>,
     /// The columns of the keys and the filter.
     pub key_columns: Vec<i16>,
     pub role: Option<Oid>,
@@ -79,6 +83,13 @@ impl Compiled {
             (terms, trees.filter.as_ref().map(term))
         });
         let key_count = trees.keys().len();
+        let allows_existing = definition.options.allow_existing;
+        let conjuncts = match trees.roles.last() {
+            Some(Role::AggregateCondition) if allows_existing => {
+                with_fixed_syntax(path, || Conjunct::all_of(table, &trees.rule.terms[key_count]))
+            }
+            _ => Vec::new(),
+        };
         let keyed =
             terms[..key_count].iter().chain(&filter).flat_map(|term| term.columns.iter().copied());
         let key_columns = keyed.collect::<BTreeSet<i16>>().into_iter().collect();
@@ -91,6 +102,8 @@ impl Compiled {
             violation: None,
             search: None,
             totals: Vec::new(),
+            allows_existing,
+            conjuncts,
             role: store::role_of(table.id, definition),
             runs_user_code: runs_user_code(&contents),
             is_pure: is_pure(&contents),
@@ -121,7 +134,10 @@ impl Compiled {
         // A warning takes no locks, and a user's function can be replaced with no trace.
         let keeps_totals =
             definition.options.on_failure.blocks() && !self.runs_user_code && table.owner.is_some();
-        let totals = if keeps_totals { search.totals(definition) } else { Vec::new() };
+        // `min_rows` may have a search for the sake of its allowance alone.
+        let can_use_them = !self.terms.is_empty() || self.contents.has_subquery;
+        let totals =
+            if keeps_totals && can_use_them { search.totals(definition) } else { Vec::new() };
         Ok(Self { search: Some(search), totals, ..self })
     }
 
@@ -141,6 +157,18 @@ impl Compiled {
 
     pub fn is_row_rule(&self) -> bool {
         self.row_condition.is_some()
+    }
+
+    /// The columns of the check's table that the rule reads, in its subqueries too.
+    pub fn columns_read(&self, table: &Table) -> Vec<i16> {
+        let mut columns = table.spell_out(&self.contents.columns);
+        for search in self.search.iter() {
+            let here = search.sites().filter(|(_, it)| it.relation == table.id.to_u32());
+            columns.extend(here.flat_map(|(site, _)| &search.store(site).read));
+        }
+        columns.sort_unstable();
+        columns.dedup();
+        columns
     }
 
     /// The columns to keep of a row of the check's own table that is judged later.

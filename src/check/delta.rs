@@ -124,8 +124,8 @@ pub enum Change {
     Own(Rows),
     /// Versions of rows that can break the rule where it mentions their table.
     At(Site, Rows),
-    /// All that were added at a mention which has totals, or all that were removed. Forms never see
-    /// these: the harmful ones among them become changes of the other kinds.
+    /// All that were added at a mention which has totals or an allowance, or all that were removed.
+    /// Forms never see these: the harmful ones among them become changes of the other kinds.
     Counted { site: Site, adds: bool, rows: Rows },
 }
 

@@ -116,8 +116,9 @@ impl<'a> Input<'a> {
 /// What [`Form::concern`] may know of a check.
 #[derive(Clone, Copy, Default)]
 pub struct Facts {
-    /// It blocks and is validated, so the table met the rule before this write.
+    /// It blocks and is validated, so the table met the rule before this write. Or what failed is allowed.
     pub held_before: bool,
+    pub allows_existing: bool,
     pub has_filter: bool,
     pub guarded: bool,
 }

@@ -1,5 +1,6 @@
 //! One check, bound and ready to run, and what forms build their answers from.
 
+pub mod allowance;
 pub mod compiled;
 pub mod delta;
 pub mod form;

@@ -6,9 +6,9 @@
 use std::cell::Cell;
 
 use super::conclusion::Conclusion;
-use super::work::Work;
+use super::work::{Counted, Work};
 use super::{conclusion, evaluate, locks, totals, work};
-use crate::check::delta::Change;
+use crate::check::allowance::progress;
 use crate::check::form::{Input, Reach};
 use crate::pg::rival::Unsettled;
 use crate::report::{Scope, Verdict};
@@ -21,9 +21,12 @@ pub fn evaluate(mut works: Vec<Work>, unsettled: Unsettled, conclusion: &mut Con
             && settings::open_loads().contains(&work.check.table.id)
     };
     works.extract_if(.., is_skipped).for_each(|work| totals::void(&work.check));
-    let counted: Vec<Vec<Change>> = works.iter_mut().map(work::sift_counted).collect();
+    let counted: Vec<Counted> = works.iter_mut().map(work::sift_counted).collect();
     let reaches = locks::acquire(&works);
-    works.iter().zip(&counted).for_each(|(work, counted)| totals::count(work, counted));
+    works.iter().zip(&counted).for_each(|(work, counted)| totals::count(work, &counted.changes));
+    let counted_of = |work: &Work| {
+        works.iter().zip(&counted).find(|(it, _)| it.check.id == work.check.id).map(|(_, it)| it)
+    };
     let works = || works.iter().zip(&reaches).filter(|(work, _)| !work.changes.is_empty());
     let (previewing, rival) = (conclusion::is_previewing(), Cell::new(None));
     let verdict = |(Work { check, changes }, reach): (&Work, &Reach)| match check.ready() {
@@ -46,6 +49,13 @@ pub fn evaluate(mut works: Vec<Work>, unsettled: Unsettled, conclusion: &mut Con
     }
     probed.into_iter().for_each(|(work, verdict)| conclusion.add(&work.check, verdict));
     for work in works().filter(|work| !probes(work)) {
-        conclusion.add(&work.0.check, verdict(work));
+        let (Work { check, changes }, mut verdict) = (work.0, verdict(work));
+        if verdict.failing > 0
+            && verdict.error().is_none()
+            && let Some(counted) = counted_of(work.0).filter(|it| it.may_be_excused)
+        {
+            verdict = progress::what_is_worse(check, verdict, &counted.changes, changes);
+        }
+        conclusion.add(check, verdict);
     }
 }

@@ -57,12 +57,9 @@ impl Task {
     fn row_rules(&self, conclusion: &mut Conclusion) {
         for rules in &self.checks().row_rules {
             match self {
-                Self::Write { delta: Delta { new: Some(rows), .. }, screened, .. }
-                    if !rows.is_empty() =>
-                {
-                    rules.evaluate(rows, *screened, conclusion)
+                Self::Write { delta, screened, .. } => {
+                    rules.evaluate_write(delta, *screened, conclusion)
                 }
-                Self::Write { .. } => {}
                 Self::Scan(_) => scan::evaluate(rules, conclusion),
             }
         }

@@ -8,6 +8,7 @@ use super::conclusion::{
     Conclusion, {self},
 };
 use crate::check::compiled::Compiled;
+use crate::check::delta::Delta;
 use crate::check::reusable::Reusable;
 use crate::check::sample::Sampler;
 use crate::check::{Check, sql};
@@ -46,6 +47,11 @@ fn compiled(check: &Check) -> &Compiled {
     plain_rule(check).expect("only plain row rules are grouped")
 }
 
+/// Under `allow_existing`, an update that leaves these alone is not judged.
+fn watched_columns(check: &Check) -> Option<Vec<i16>> {
+    check.options().allow_existing.then(|| compiled(check).columns_read(&check.table))
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Answer {
     Fails,
@@ -62,6 +68,7 @@ impl RowRules {
                 compiled(check).is_pure,
                 compiled(check).runs_user_code.then(|| bound.search_path.clone()),
                 bound.operator_path.clone(),
+                watched_columns(check),
             )
         };
         let mut groups: Vec<Vec<Rc<Check>>> = Vec::new();
@@ -121,7 +128,16 @@ impl RowRules {
         outcome
     }
 
-    /// With `screened`, the rows are known to pass every quarantining rule.
+    /// With `screened`, the new rows are known to pass every quarantining rule.
+    pub fn evaluate_write(&self, delta: &Delta, screened: bool, conclusion: &mut Conclusion) {
+        let first = &self.checks[0];
+        let changed = watched_columns(first).map(|it| delta.changed_in(&it, &first.table.layout));
+        let new = changed.as_ref().map_or(&delta.new, |[_, new]| new);
+        if let Some(rows) = new.as_ref().filter(|rows| !rows.is_empty()) {
+            self.evaluate(rows, screened, conclusion);
+        }
+    }
+
     pub fn evaluate(&self, rows: &Rows, screened: bool, conclusion: &mut Conclusion) {
         // Only a preview shows the counts of a check that passes.
         let previewing = conclusion::is_previewing();

@@ -6,6 +6,7 @@ use super::plan::Plan;
 use super::{conclusion, evaluate, pending, plan};
 use crate::catalog::table::Table;
 use crate::check::Check;
+use crate::check::allowance::net;
 use crate::check::compiled::Compiled;
 use crate::check::delta::{Change, Delta, Summary};
 use crate::check::form::{Concern, Facts, Input};
@@ -31,7 +32,9 @@ impl Work {
 
 pub fn concern(check: &Check, write: &Summary) -> Concern {
     let facts = Facts {
-        held_before: check.blocks() && check.definition.validated,
+        held_before: (check.blocks() && check.definition.validated)
+            || check.options().allow_existing,
+        allows_existing: check.options().allow_existing,
         has_filter: check.definition.bound.filter.is_some(),
         guarded: check.options().guard,
     };
@@ -89,6 +92,19 @@ fn own_changes(check: &Check, compiled: &Compiled, delta: &Delta) -> Vec<Change>
     let own_site = || compiled.search().own_site().expect("the search reads the check's table");
     match concern(check, &delta.summary) {
         Concern::Nothing | Concern::Batch => Vec::new(),
+        Concern::NewRows if check.options().allow_existing => {
+            let mut columns = compiled.columns_read(&check.table);
+            // A row that waits to be judged must not be lost sight of when its primary key changes.
+            if check.options().is_deferred() && (!delta.summary.is_alone || pending::any_of(check))
+            {
+                columns.extend(&check.table.primary_key);
+            }
+            // Stored rows have no system columns to compare.
+            match columns.iter().all(|number| *number > 0) {
+                true => own(&delta.changed_in(&columns, &check.table.layout)[1]),
+                false => own(&delta.new),
+            }
+        }
         Concern::NewRows => own(&delta.new),
         Concern::NewKeys => own(&delta.changed_in(&compiled.key_columns, &check.table.layout)[1]),
         Concern::HarmfulRows | Concern::AsPlanned => {
@@ -128,10 +144,12 @@ fn planned_changes(
         true => delta.changed_in(columns, &table.layout),
         false => [delta.old.clone(), delta.new.clone()],
     };
+    let is_pivot = search.parts[site.part].plan.nodes[site.node].is_pivot;
+    let is_counted = has_totals || (search.allows_existing(check) && !is_pivot);
     let change = |(rows, adds): (Option<Rows>, bool)| {
-        let rows = rows.filter(|rows| !rows.is_empty() && (has_totals || watch.minds(adds)))?;
+        let rows = rows.filter(|rows| !rows.is_empty() && (is_counted || watch.minds(adds)))?;
         (!watch.skips_other_columns || search.any_counts(check, site, &rows)).then_some(())?;
-        match has_totals {
+        match is_counted {
             true => Some(Change::Counted { site, adds, rows }),
             false => harmful(check, search, site, &rows, adds),
         }
@@ -156,18 +174,32 @@ fn harmful(check: &Check, search: &Search, site: Site, rows: &Rows, adds: bool) 
     })
 }
 
+/// What [`sift_counted`] has taken out of a check's work.
+pub(super) struct Counted {
+    pub changes: Vec<Change>,
+    /// It has an allowance, and nothing can have harmed it but the counted changes to its own rows.
+    pub may_be_excused: bool,
+}
+
 /// Takes out the changes that are to be counted, and leaves the harmful ones in their place.
-pub(super) fn sift_counted(work: &mut Work) -> Vec<Change> {
+pub(super) fn sift_counted(Work { check, changes }: &mut Work) -> Counted {
     let is_counted = |change: &mut Change| matches!(change, Change::Counted { .. });
-    let counted: Vec<Change> = work.changes.extract_if(.., is_counted).collect();
-    for change in &counted {
-        if let (Change::Counted { site, adds, rows }, Ok(compiled)) =
-            (change, work.check.compiled())
+    let counted: Vec<Change> = changes.extract_if(.., is_counted).collect();
+    let Some(search) = check.compiled().ok().and_then(|compiled| compiled.search.as_ref()) else {
+        return Counted { changes: counted, may_be_excused: false };
+    };
+    let netted =
+        search.allows_existing(check).then(|| net::without_harmless(check, search, &counted));
+    let mut may_be_excused = netted.is_some() && changes.is_empty();
+    for change in netted.as_ref().unwrap_or(&counted) {
+        if let Change::Counted { site, adds, rows } = change
+            && let Some(harmful) = harmful(check, search, *site, rows, *adds)
         {
-            work.changes.extend(harmful(&work.check, compiled.search(), *site, rows, *adds));
+            may_be_excused &= Some(*site) == search.own_site();
+            changes.push(harmful);
         }
     }
-    counted
+    Counted { changes: counted, may_be_excused }
 }
 
 /// A check on a table as a whole is added to an empty one without having to hold.
@@ -179,6 +211,7 @@ fn was_excused(check: &Check, compiled: &Compiled) -> bool {
     let any_row =
         || format!("SELECT count(*) FROM (SELECT FROM {} LIMIT 1) first", check.table.sql);
     check.properties().is_table_form()
+        && !check.options().allow_existing
         && !*check.holds_when_empty.get_or_init(holds_when_empty)
         && check.counts(ANY_ROW.variant(0), any_row, &[], Snapshot::BeforeCommand)[0] == 0
 }

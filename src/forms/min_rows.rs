@@ -66,11 +66,15 @@ impl Form for MinRows {
         rule: &Rule<String>,
         compiled: &Compiled,
     ) -> Option<Violations> {
-        let least = rule.constant(None).filter(|_| compiled.contents.has_subquery)?;
+        let is_planned = compiled.contents.has_subquery || compiled.allows_existing;
+        let least = rule.constant(None).filter(|_| is_planned)?;
         Some(aggregate::violations(table, compiled, &format!("count(*) >= {}", count(least).ok()?)))
     }
 
     fn concern(&self, write: &Summary, check: &Facts) -> Concern {
+        if check.allows_existing {
+            return Concern::AsPlanned.when(write.wrote_anything());
+        }
         let may_have_fewer = write.removed_rows || (write.may_have_updated && check.has_filter);
         match (may_have_fewer, check.guarded) {
             (true, _) => Concern::WholeTable,

@@ -111,6 +111,9 @@ fn define_all(editor: &Editor, requests: &[Request], as_load: bool) -> Vec<Defin
         if as_load && request.not_valid {
             refuse("as_load judges the rows already there, and not_valid does not".to_owned());
         }
+        if as_load && request.options.allow_existing {
+            refuse("as_load judges the rows already there, and allow_existing does not".to_owned());
+        }
         // The same text means the same dates and times, whatever this session's settings.
         let has_text = |old: &&Definition| {
             old.rule == request.rule.trim()
@@ -127,6 +130,7 @@ fn define_all(editor: &Editor, requests: &[Request], as_load: bool) -> Vec<Defin
             wanted.iter_mut().find(|other| is_same_check(other, &new) && unnamed_or_same(other))
         {
             (twin.key, twin.validated) = (twin.key || new.key, twin.validated || new.validated);
+            twin.options.allow_existing &= new.options.allow_existing;
             twin.name = twin.name.clone().max(new.name);
         } else if !new.name.is_empty() && wanted.iter().any(|other| other.name == new.name) {
             refuse(format!("two checks are named \"{}\"", new.name));

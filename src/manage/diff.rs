@@ -1,6 +1,7 @@
 //! What it takes to turn a table's checks into the wanted ones. It needs no server.
 
 use crate::catalog::definition::Definition;
+use crate::rule::Options;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Action {
@@ -57,13 +58,16 @@ fn edit(mut new: Definition, old: &Definition, prune: bool) -> Step {
 }
 
 pub fn is_same_check(one: &Definition, other: &Definition) -> bool {
-    one.bound.same_rule_as(&other.bound) && one.options == other.options
+    let lasting = |check: &Definition| Options { allow_existing: false, ..check.options.clone() };
+    one.bound.same_rule_as(&other.bound) && lasting(one) == lasting(other)
 }
 
-/// Without `prune`, a plain request leaves a key's check in its key.
+/// Without `prune`, a plain request leaves a key's check in its key. A validated check needs no
+/// allowance, so applying an old spec again does not bring one back.
 fn is_satisfied_by(wanted: &Definition, old: &Definition, prune: bool) -> bool {
     is_same_check(wanted, old)
         && (old.validated || old.disabled || !wanted.validated)
+        && (old.validated || old.options.allow_existing == wanted.options.allow_existing)
         && (old.key == wanted.key || (old.key && !prune))
 }
 

@@ -40,7 +40,11 @@ pub(super) fn validate_rows(editor: &mut Editor, checks: &[Stored], as_load: boo
         false => existing::validate(&compiled),
     }
     for stored in checks.iter().filter(|stored| !stored.definition.validated) {
-        editor.amend(Definition { validated: true, ..stored.definition.clone() });
+        editor.amend(stored.definition.as_validated());
+    }
+    // Only the allowance may have needed an update's old rows.
+    if checks.iter().any(|stored| stored.definition.options.allow_existing) {
+        super::editor::align_tree(editor.table.id, editor.table.id, false);
     }
     let with_totals = compiled.iter().filter(|check| !check.totals().is_empty());
     let amended = with_totals.filter_map(|check| editor.installed.named(&check.definition.name));
@@ -167,6 +171,7 @@ pub fn enable(table: Oid, name: Option<&str>, not_valid: bool) {
         definition.options.for_role = renamed_role.or(definition.options.for_role);
         (definition.disabled, definition.validated) =
             (false, !not_valid || forms::of(&definition).properties().is_batch_form());
+        definition.options.allow_existing &= not_valid;
         checks.push(editor.save(definition));
     }
     editor.finish(!checks.is_empty());

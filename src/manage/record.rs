@@ -24,7 +24,7 @@ pub fn record_plan(table: Oid, definition: &Definition) {
         return;
     }
     // The catalog is asked whether it is validated, which can change with no new record.
-    let validated = Definition { validated: true, ..definition.clone() };
+    let validated = definition.as_validated();
     let check = Check::unstored(&Rc::new(Table::plain(table)), &validated, forms::of(definition));
     let mut harmless = check.watched().to_vec();
     for search in check.compiled().iter().flat_map(|compiled| &compiled.search) {

@@ -14,6 +14,7 @@ pub mod binder;
 pub mod call;
 mod cheaper;
 pub mod commit_queue;
+pub mod conjuncts;
 pub mod error;
 pub mod event;
 pub mod export;

@@ -73,6 +73,9 @@ pub struct Options {
     pub min_batch: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub for_role: Option<String>,
+    /// Until the check is validated.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub allow_existing: bool,
 }
 
 impl Options {
@@ -157,6 +160,14 @@ impl Options {
                 "guard fits only rules with a subquery, and no batch form",
             ),
             (self.guard && self.has_tolerance(), "guard does not go with a tolerance"),
+            (
+                self.allow_existing && form.is_batch_form(),
+                "allow_existing fits no batch form, since those do not judge the rows already there",
+            ),
+            (
+                self.allow_existing && self.has_tolerance(),
+                "allow_existing does not go with a tolerance, which lets new rows fail",
+            ),
             (self.tolerance.is_some_and(i64::is_negative), "tolerance cannot be negative"),
             (self.min_batch.is_some_and(i64::is_negative), "min_batch cannot be negative"),
             (

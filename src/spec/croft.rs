@@ -66,6 +66,8 @@ pub struct CheckWithOptions {
     min_batch: Option<u64>,
     /// Judge only writes by members of the role with exactly this name.
     for_role: Option<String>,
+    /// Leave what already fails alone, and reject only writes that add to it.
+    allow_existing: Option<bool>,
     /// This unique or not_null takes the place of the one that the key implies.
     key: Option<bool>,
 }
@@ -78,6 +80,11 @@ impl CheckWithOptions {
                 "on_failure {} belongs under \"checks\"",
                 on_failure.as_str()
             )));
+        }
+        if self.as_load == Some(true) && self.allow_existing == Some(true) {
+            return Err(Error::invalid(
+                "as_load judges the rows already there, and allow_existing does not",
+            ));
         }
         let rate = self.tolerance_rate.map(|rate| rate.as_str().parse());
         Ok(Request {
@@ -93,6 +100,7 @@ impl CheckWithOptions {
                 tolerance_rate: rate.transpose()?,
                 min_batch: self.min_batch.map(u64::cast_signed),
                 for_role: self.for_role,
+                allow_existing: self.allow_existing == Some(true),
             },
             not_valid: self.not_valid == Some(true),
             key: self.key == Some(true),
@@ -118,6 +126,7 @@ impl CheckWithOptions {
             tolerance_rate: rate.map(|rate| rate.expect("a rate prints as a JSON number")),
             min_batch: options.min_batch.map(i64::unsigned_abs),
             for_role: options.for_role,
+            allow_existing: options.allow_existing.then_some(true),
             key: request.key.then_some(true),
         }
     }

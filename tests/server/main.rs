@@ -1,5 +1,6 @@
 //! Black-box tests against a real server, one module for each topic.
 
+mod allow_existing;
 mod assertion_races;
 mod assertions;
 mod audit;

@@ -177,6 +177,13 @@ impl Search {
         self.parts[site.part].plan.nodes[site.node].is_tied()
     }
 
+    /// Whether what fails is excused. If the rule reads its own table again unguarded, there is no
+    /// telling what a write does to it.
+    pub fn allows_existing(&self, check: &Check) -> bool {
+        let own_mentions = self.sites().filter(|(_, it)| it.relation == check.table.id.to_u32());
+        check.options().allow_existing && (check.options().guard || own_mentions.count() == 1)
+    }
+
     /// Passing over a harmless change rests on the rule having held before. With `thorough`, none of
     /// the check's own rows is passed over.
     pub fn watch(&self, check: &Check, site: Site, thorough: bool) -> Watch {
@@ -189,6 +196,7 @@ impl Search {
         let all_is_watched = check.options().guard || self.sites().count() == 1;
         let held = check.definition.validated && !self.is_mutable && all_is_watched;
         let trusts = match is_own {
+            _ if self.allows_existing(check) => true,
             // A warning is given again for a row that still fails.
             true => held && check.blocks() && !thorough,
             // One such write to a subquery's table should not bring all old failures to light.
