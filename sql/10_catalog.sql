@@ -56,6 +56,8 @@ CREATE UNLOGGED TABLE croft.totals (
     key bytea NOT NULL,
     sums numeric[] NOT NULL
 ) USING heap WITH (fillfactor = 50);
+-- With no policy, this keeps out pg_read_all_data and pg_write_all_data too.
+ALTER TABLE croft.totals ENABLE ROW LEVEL SECURITY;
 CREATE INDEX totals_group ON croft.totals (tbl, site, hash);
 COMMENT ON TABLE croft.totals IS 'Internal: running sums of large groups, which are made again when they are missing.';
 COMMENT ON INDEX croft.totals_group IS 'Finds a group''s sums.';

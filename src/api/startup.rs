@@ -25,6 +25,7 @@ const TRANSACTION_HOOKS: Hooks = Hooks {
         commit::before_commit();
     },
     before_set_constraints: commit::before_set_constraints,
+    before_truncate: totals::before_truncate,
     before_drop: commit::withdraw_trigger,
     after_drop: commit::queue_if_pending,
     ended: || {

@@ -6,7 +6,7 @@ use super::statement::{self, Part, Statement};
 use crate::check::delta::Delta;
 use crate::engine::conclusion::Conclusion;
 use crate::engine::pipeline::Task;
-use crate::engine::{pipeline, quarantine, replaying};
+use crate::engine::{pipeline, quarantine, replaying, totals};
 use crate::pg::Oid;
 use crate::pg::rival::Unsettled;
 use crate::pg::store::Rows;
@@ -38,7 +38,8 @@ pub fn finish(statement: Statement, unsettled: Unsettled) {
         {
             quarantine::require_policies(part.target.id, rows);
         }
-        quarantine::keep_screened(*screen, replays, &mut conclusion);
+        // A trigger of the quarantine table could write while these parts are yet to be counted.
+        totals::judging(|| quarantine::keep_screened(*screen, replays, &mut conclusion));
     }
     if parts.len() > 1 {
         arrange(&mut parts);

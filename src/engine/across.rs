@@ -20,7 +20,7 @@ pub fn evaluate(mut works: Vec<Work>, unsettled: Unsettled, conclusion: &mut Con
         work.check.properties().is_table_form()
             && settings::open_loads().contains(&work.check.table.id)
     };
-    works.extract_if(.., is_skipped).for_each(|work| totals::void(&work.check));
+    works.extract_if(.., is_skipped).for_each(|work| totals::skip(&work.check));
     let counted: Vec<Counted> = works.iter_mut().map(work::sift_counted).collect();
     let reaches = locks::acquire(&works);
     works.iter().zip(&counted).for_each(|(work, counted)| totals::count(work, &counted.changes));

@@ -9,11 +9,10 @@ use crate::check::delta::Change;
 use crate::check::totals::stamp;
 use crate::pg::error::attempt;
 use crate::pg::lock::{self, Mode, Target};
-use crate::pg::relation::{Lock, Relation};
+use crate::pg::relation::{self, Lock, Relation};
 use crate::pg::store::Rows;
 use crate::pg::totals::Store;
-use crate::pg::transaction;
-use crate::pg::{Backend, Oid};
+use crate::pg::{Backend, Oid, session, transaction};
 
 /// Whether every statement of this transaction has handed over its rows. `capture` sets it.
 pub static ALL_ARE_DELIVERED: Backend<fn() -> bool> = Backend::new(|| false);
@@ -21,7 +20,7 @@ pub static ALL_ARE_DELIVERED: Backend<fn() -> bool> = Backend::new(|| false);
 static JUDGEMENTS: Backend<usize> = Backend::new(0);
 
 /// Runs a judgement. It may hold changes that are neither pending nor counted.
-pub(super) fn judging<T>(work: impl FnOnce() -> T) -> T {
+pub fn judging<T>(work: impl FnOnce() -> T) -> T {
     struct Leave;
     impl Drop for Leave {
         fn drop(&mut self) {
@@ -47,12 +46,12 @@ pub(super) fn count(work: &Work, counted: &[Change]) {
     }
     let is_unknown = work.changes.iter().any(|change| matches!(change, Change::Everything));
     if is_unknown {
-        void(check);
+        check.totals().iter().for_each(|totals| totals.void(check));
     }
     let may_make = are_all_counted(1) && !pending::any_of(check);
     check.may_make_totals.set(may_make);
     if may_make {
-        txn::with(|txn| txn.marked.clear());
+        note_making(check);
     }
     let Some(store) = (!counted.is_empty()).then(Store::open).flatten() else { return };
     for totals in check.totals() {
@@ -67,9 +66,25 @@ pub(super) fn count(work: &Work, counted: &[Change]) {
     }
 }
 
-/// For when some of the check's changes go uncounted.
-pub(super) fn void(check: &Check) {
-    check.totals().iter().for_each(|totals| stamp::mark(totals.table.id));
+fn note_making(check: &Check) {
+    txn::with(|txn| {
+        txn.marked.clear();
+        txn.totalled.extend(check.totals().iter().map(|totals| totals.table.id.to_u32()));
+    });
+}
+
+/// For changes that are neither counted nor locked.
+pub(super) fn skip(check: &Check) {
+    check.totals().iter().for_each(|totals| stamp::mark_unseen_write(totals.table.id));
+}
+
+/// In replica mode it fires no trigger, and a file that this transaction made is emptied in place.
+pub fn before_truncate() {
+    if session::is_replica_session() {
+        let tables = txn::with(|txn| txn.totalled.clone()).into_iter().map(Oid::from_u32);
+        let tables = tables.filter(|table| relation::owner_of(*table).is_some());
+        tables.for_each(|table| transaction::with_snapshot(|| stamp::mark(table)));
+    }
 }
 
 /// A row has been written where no statement trigger sees it. One mark serves until the next base.
@@ -100,7 +115,7 @@ pub fn prepare(checks: &[Rc<Check>], frozen: bool) {
                 lock::acquire(Target::whole(check.id, part.space as u16), Mode::Exclusive);
                 totals.remake_all(check, &store);
             });
-            txn::with(|txn| txn.marked.clear());
+            note_making(check);
         }
     }
 }

@@ -1,5 +1,7 @@
 //! All that the engine keeps for the length of a transaction, and the one place that undoes it.
 
+use std::collections::BTreeSet;
+
 use super::commit::CommitTrigger;
 use super::pending::Pending;
 use super::replaying::Replaying;
@@ -14,6 +16,8 @@ pub struct Txn {
     pub(super) key_locks: Vec<Subtransaction>,
     /// The relations whose totals it has voided for unseen writes, and where.
     pub(super) marked: Vec<(Oid, Subtransaction)>,
+    /// The tables of whose rows it may have made totals.
+    pub(super) totalled: BTreeSet<u32>,
     /// While `croft.preview` runs, verdicts are collected here and nothing is reported.
     pub(super) preview: Option<Vec<Verdict>>,
     pub(super) replay: Option<Replaying>,
@@ -29,6 +33,7 @@ impl Txn {
             commit_trigger: CommitTrigger::new(constraints_were_set),
             key_locks: Vec::new(),
             marked: Vec::new(),
+            totalled: BTreeSet::new(),
             preview: None,
             replay: None,
         }

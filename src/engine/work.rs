@@ -12,7 +12,6 @@ use crate::check::delta::{Change, Delta, Summary};
 use crate::check::form::{Concern, Facts, Input};
 use crate::check::queries::PlanKey;
 use crate::check::search::{Search, Site};
-use crate::check::totals::stamp;
 use crate::pg::query::Snapshot;
 use crate::pg::relation::{Lock, Relation};
 use crate::pg::store::Rows;
@@ -130,8 +129,8 @@ fn planned_changes(
 ) -> Vec<Change> {
     let (watch, has_totals) =
         (search.watch(check, site, conclusion::is_previewing()), check.totals_at(site).is_some());
-    if delta.summary.old_is_incomplete && has_totals {
-        stamp::mark(table.id);
+    if let Some(totals) = check.totals_at(site).filter(|_| delta.summary.old_is_incomplete) {
+        totals.void(check);
     }
     if delta.summary.old_is_incomplete && watch.minds_unknown_removal {
         return vec![Change::Part(site.part)];

@@ -9,6 +9,7 @@ use crate::catalog::definition::Definition;
 use crate::catalog::table::Table;
 use crate::catalog::triggers::{Installed, Needs, Stored};
 use crate::catalog::{quarantine, store, table};
+use crate::check::totals::stamp;
 use crate::check::trees::Trees;
 use crate::error::{Error, SqlState};
 use crate::forms;
@@ -194,7 +195,7 @@ pub fn needs<'a>(definitions: impl IntoIterator<Item = &'a Definition>, watched:
 /// Aligns the triggers of `top` and its partitions with the needs of their `root`.
 pub fn align_tree(root: Oid, top: Oid, repair: bool) {
     let Some(needs) = Relation::try_open(root, Lock::Read).map(|root| needs_of(&root)) else {
-        return;
+        return stamp::forget_marks(root);
     };
     for member in relation::family(top, Lock::Read) {
         let member = Relation::open(member, Lock::Read);
@@ -210,7 +211,11 @@ pub fn align_tree(root: Oid, top: Oid, repair: bool) {
 
 pub fn align_totals(root: Oid, repair: bool) {
     let root = Relation::open(root, Lock::Read);
-    Installed::triggers_only(&root).align_totals(&root, store::is_totalled(root.id()), repair);
+    let is_totalled = store::is_totalled(root.id());
+    Installed::triggers_only(&root).align_totals(&root, is_totalled, repair);
+    if !is_totalled {
+        stamp::forget_marks(root.id());
+    }
 }
 
 /// Such a column would have one value when read through the root, and another when read directly.

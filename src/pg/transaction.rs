@@ -66,6 +66,7 @@ pub struct Hooks {
     /// Also before `PREPARE TRANSACTION`.
     pub before_commit: fn(),
     pub before_set_constraints: fn(),
+    pub before_truncate: fn(),
     /// Before a command that could drop the extension. Answers whether to call `after_drop`.
     pub before_drop: fn() -> bool,
     pub after_drop: fn(),
@@ -107,6 +108,11 @@ unsafe extern "C-unwind" fn on_utility(
             && let Some(hooks) = HOOKS.get()
         {
             sys::panic::pgrx_extern_c_guard(|| Scope::enter(hooks.before_set_constraints));
+        }
+        if (*(*statement).utilityStmt).type_ == sys::NodeTag::T_TruncateStmt
+            && let Some(hooks) = HOOKS.get()
+        {
+            sys::panic::pgrx_extern_c_guard(|| Scope::enter(hooks.before_truncate));
         }
         let after_drop = HOOKS.get().filter(|hooks| {
             commit_queue::could_be_dropped_by((*statement).utilityStmt)

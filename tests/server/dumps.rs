@@ -312,7 +312,7 @@ fn a_latin1_dump_restored_as_utf8() {
 /// 15.20 notes a version in the options of every column. A target released before it, such as
 /// 18.6, refuses that option, with or without this extension. This leaves the database as an
 /// earlier 15 would have made it.
-fn forget_unknown_column_versions(old_database: &Conn, new: &Cluster) {
+pub fn forget_unknown_column_versions(old_database: &Conn, new: &Cluster) {
     new.start();
     let known = new.admin().value(
         "SELECT EXISTS (SELECT FROM pg_proc WHERE proname ~ '^binary_upgrade_.*attribute_version')",

@@ -73,6 +73,7 @@ mod stress;
 mod subqueries;
 mod suggest;
 mod surface;
+mod totals;
 mod two_writers;
 mod unique;
 mod upgrade;

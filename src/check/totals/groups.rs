@@ -34,7 +34,30 @@ type NetChange = (Vec<Entry>, Vec<Number>);
 /// `None` for the one group of a whole table.
 pub(super) type Keys<'a> = Option<Row<'a>>;
 
+fn shares(entries: &[Entry]) -> impl Iterator<Item = &Entry> {
+    entries.iter().filter(|entry| entry.stamp.is_none())
+}
+
+/// Only the one who has the base may delete shares, since a busy share is taken to be growing.
+fn try_delete_bases(store: &Store, entries: &[Entry]) -> bool {
+    entries.iter().filter(|entry| entry.stamp.is_some()).all(|base| store.try_delete(base))
+}
+
+fn becomes_small(entries: &[Entry], change: &[Number]) -> bool {
+    let (added, had) = (change[0].as_integer(), entries.iter().map(|it| it.sums[0].as_integer()));
+    added < 0 && had.sum::<i64>() + added < LARGE_GROUP as i64 / 2
+}
+
 impl Totals {
+    /// For when rows have changed uncounted. The mark also voids any base that is made meanwhile.
+    pub fn void(&self, check: &Check) {
+        stamp::mark(self.table.id);
+        if let Some(store) = Store::open() {
+            let all = store.entries(self.shelf(check), None, usize::MAX);
+            all.iter().for_each(|entry| _ = store.try_delete(entry));
+        }
+    }
+
     pub(super) fn has_any(&self, check: &Check, store: &Store) -> bool {
         !store.entries(self.shelf(check), None, 1).is_empty()
     }
@@ -62,13 +85,16 @@ impl Totals {
         };
         let shelf = self.shelf(check);
         for (entries, change) in groups {
-            let mut shares = entries.iter().filter(|entry| entry.stamp.is_none());
+            if becomes_small(&entries, &change) && try_delete_bases(store, &entries) {
+                shares(&entries).for_each(|share| _ = store.try_delete(share));
+                continue;
+            }
             let added = |share: &Entry| {
                 let mut sums = share.sums.clone();
                 Number::add_all(&mut sums, &change, true);
                 store.try_update(shelf, share, &sums)
             };
-            if !shares.any(added) {
+            if !shares(&entries).any(added) {
                 store.insert(shelf, entries[0].hash, None, &entries[0].key, &change);
             }
         }
@@ -157,8 +183,7 @@ impl Totals {
     /// Two writers that only read a group can both hold its lock. This answers true for one of them.
     pub(super) fn may_remake(&self, check: &Check, keys: Keys) -> bool {
         let target = Target { key: Some(self.hash(keys)), ..Target::whole(check.id, MAKERS) };
-        !stamp::has_unseen_writer(self.table.id)
-            && lock::try_acquire(target, Mode::Exclusive).is_some()
+        lock::try_acquire(target, Mode::Exclusive).is_some()
     }
 
     /// Keeps `sums` if the group is large, and else nothing. They were read under the group's lock and
@@ -173,10 +198,12 @@ impl Totals {
     ) {
         let is_large =
             sums.iter().all(Number::is_finite) && sums[0].as_integer() >= LARGE_GROUP as i64;
-        for entry in self.entries(check, store, keys) {
-            if !store.try_delete(&entry) {
-                Number::add_all(&mut sums, &entry.sums, false);
-            }
+        let entries = self.entries(check, store, keys);
+        if !try_delete_bases(store, &entries) {
+            return;
+        }
+        for share in shares(&entries).filter(|share| !store.try_delete(share)) {
+            Number::add_all(&mut sums, &share.sums, false);
         }
         let key = keys.map_or(Some(StoredKey::default()), |keys| {
             StoredKey::new(&self.codec, keys, self.key_count())
@@ -203,10 +230,12 @@ impl Totals {
         else {
             return;
         };
-        store
-            .entries(self.shelf(check), None, usize::MAX)
-            .iter()
-            .for_each(|entry| _ = store.try_delete(entry));
+        let all = store.entries(self.shelf(check), None, usize::MAX);
+        for alike in all.chunk_by(|one, other| one.hash == other.hash) {
+            if try_delete_bases(store, alike) {
+                shares(alike).for_each(|share| _ = store.try_delete(share));
+            }
+        }
         let (large, width) = (Rows::new(&self.layout), self.key_count());
         check.query(
             Purpose::Once,

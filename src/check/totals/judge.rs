@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::groups::{Kept, Keys};
-use super::{LARGE_GROUP, Reading, Totals};
+use super::{LARGE_GROUP, Reading, Totals, stamp};
 use crate::check::Check;
 use crate::check::search::{Search, Summary, Suspect};
 use crate::pg::error::attempt;
@@ -187,10 +187,12 @@ impl Judge<'_> {
         stamp: i64,
         was_kept: bool,
     ) -> Option<Vec<Number>> {
+        // Asked first, since such a writer could commit during the read and leave no mark.
+        let may_keep = self.room > 0 && !stamp::has_unseen_writer(totals.table.id);
         let (check, sums) = (self.check, attempt(|| totals.read(self.check, keys)).ok()?);
         let has_changed = was_kept || sums[0].as_integer() >= LARGE_GROUP as i64;
         check.as_owner(|| {
-            if has_changed && self.room > 0 && totals.may_remake(check, keys) {
+            if has_changed && may_keep && totals.may_remake(check, keys) {
                 self.room -= 1;
                 totals.remake(check, &self.store, keys, sums.clone(), stamp);
             }

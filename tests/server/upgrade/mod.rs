@@ -1,6 +1,6 @@
 //! What 0.1.0 made keeps working: under today's library, after the update, and from a dump.
 
-mod depot;
+pub mod depot;
 mod format_2;
 
 use std::collections::BTreeSet;
