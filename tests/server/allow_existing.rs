@@ -246,6 +246,22 @@ fn it_is_a_spec_key_and_is_exported() {
 }
 
 #[test]
+fn a_restore_keeps_the_allowance_and_an_audit_shows_what_it_allows() {
+    let (db, copy) = (Db::new(DIRTY), Db::bare());
+    for rule in ["x > 0", "unique(id % 7)", "per_group(g, sum(x) >= 0)", "min_rows(20)"] {
+        db.add_with("t", rule, "allow_existing => true");
+    }
+    let dump = db.cluster.scratch_path("dump");
+    run(db.tool("pg_dump").arg("-f").arg(&dump)).ok();
+    copy.psql("postgres", std::fs::read(dump).unwrap()).ok();
+    assert_eq!(copy.count("croft.checks WHERE allow_existing AND problem IS NULL"), 4);
+    assert_eq!(copy.count("croft.audit('t') WHERE NOT ok"), 4);
+    assert_eq!(copy.count("croft.explain('t')"), 16);
+    copy.run(MEMO);
+    copy.rejects("DELETE FROM t WHERE id = 2").by("min_rows");
+}
+
+#[test]
 fn it_is_refused_where_it_has_no_meaning() {
     let db = Db::new(DIRTY);
     for (rule, options, why) in [
