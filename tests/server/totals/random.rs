@@ -67,6 +67,50 @@ fn each_verdict_is_that_of_the_rows() {
     assert!(verdicts.iter().all(|count| *count > 30), "{verdicts:?}");
 }
 
+/// Accounts belong to owners, and each table has bounds.
+const OWNERS: &str = "CREATE TABLE a (id bigint PRIMARY KEY, owner int, floor int);
+    INSERT INTO a VALUES (1, 1, 0), (2, 1, -3), (3, 2, -3);
+    CREATE TABLE loose (id int PRIMARY KEY, cap int); INSERT INTO loose VALUES (1, 12), (2, 12)";
+const VIOLATIONS: [&str; 8] = [
+    "SELECT FROM a WHERE coalesce((SELECT sum(n) FROM t WHERE k = a.id), 0) < floor",
+    "SELECT FROM a JOIN (SELECT k, sum(n) FROM t GROUP BY k) s ON k = a.id WHERE sum < floor",
+    "SELECT FROM a LEFT JOIN (SELECT k, sum(n) FROM t GROUP BY k) s ON k = a.id WHERE coalesce(sum, 0) < floor",
+    "SELECT FROM loose JOIN a ON owner = loose.id WHERE (SELECT sum(n) FROM t WHERE k = a.id) > cap",
+    "SELECT FROM loose WHERE cap < (SELECT sum((SELECT sum(n) FROM t WHERE k = a.id)) FROM a WHERE owner = loose.id)",
+    "SELECT FROM a WHERE (SELECT sum(n) FROM t WHERE k = a.id) > (SELECT sum(n) FROM t) - floor",
+    "SELECT FROM t GROUP BY k::text, n IS NULL HAVING sum(n) < (SELECT min(floor) FROM a)",
+    "SELECT FROM t WHERE n <> 2 GROUP BY k HAVING sum(n) < (SELECT floor FROM a WHERE a.id = k)",
+];
+const OTHER_WRITES: [&str; 5] = [
+    "UPDATE a SET floor = $n - 4 WHERE id = $k",
+    "UPDATE a SET owner = 3 - owner WHERE id = $k",
+    "DELETE FROM a WHERE id = $k",
+    "INSERT INTO a VALUES ($k, 1, $n - 4) ON CONFLICT DO NOTHING",
+    "UPDATE loose SET cap = $n + 8 WHERE id = $k",
+];
+
+#[test]
+fn each_verdict_across_tables_is_that_of_the_rows() {
+    let (db, mut rng) = (Db::new(""), seeded_rng());
+    for failing in VIOLATIONS {
+        db.run(&format!("DROP TABLE IF EXISTS t, a, loose CASCADE; {TABLE}; {GROUPS}; {OWNERS}"));
+        db.add_with("t", &format!("assertion(NOT EXISTS ({failing}))"), "guard => true");
+        assert!(entries_kept(&db) > 0, "{failing}");
+        for _ in 0..rounds(70) {
+            let other = pick(&mut rng, &OTHER_WRITES)
+                .replace("$k", &rng.u8(1..4).to_string())
+                .replace("$n", &rng.u8(..10).to_string());
+            let mut writes = [write(&mut rng), write(&mut rng), other];
+            rng.shuffle(&mut writes);
+            let script = writes[..rng.usize(1..=3)].join("; ");
+            db.run(&format!("BEGIN; {script}"));
+            let holds = db.count(&format!("({failing}) failing")) == 0;
+            let code = db.attempt("COMMIT").err().map(|error| error.sqlstate);
+            assert_eq!(code, (!holds).then(|| "23514".into()), "{script} under {failing}");
+        }
+    }
+}
+
 /// Its amounts keep the balance near 0, so that each stale total would soon show.
 fn race(conn: &Conn, mut rng: Rng) {
     for _ in 0..60 {

@@ -131,15 +131,33 @@ fn a_rewrite() {
 
 #[test]
 fn a_new_type_that_rewrites_nothing() {
+    let db = Db::new("");
+    for (on, rule, options) in [IMMEDIATE, ("a", ASSERTION.1, ASSERTION.2)] {
+        db.run(
+            "DROP TABLE IF EXISTS a, t; CREATE TABLE a (); CREATE TABLE t (k timestamp, n int);
+             INSERT INTO t SELECT 'epoch', 1 FROM generate_series(1, 400)",
+        );
+        db.add_with(on, rule, options);
+        db.run("ALTER TABLE t ALTER k TYPE timestamptz");
+        db.run("DELETE FROM t WHERE ctid IN (SELECT ctid FROM t LIMIT 300)");
+        db.run("ALTER TABLE t ALTER k TYPE timestamp");
+        db.rejects("INSERT INTO t VALUES ('epoch', -101)");
+        db.run("INSERT INTO t VALUES ('epoch', -100)");
+    }
+}
+
+#[test]
+fn labels_of_an_enum_that_change_places() {
     let db = Db::new(
-        "CREATE TABLE t (k timestamp, n int); INSERT INTO t SELECT 'epoch', 1 FROM generate_series(1, 400)",
+        "CREATE TYPE side AS ENUM ('in', 'out'); CREATE TABLE t (side side);
+         INSERT INTO t SELECT 'in' FROM generate_series(1, 400)",
     );
-    db.add_with("t", PER_GROUP.1, "deferred => false");
-    db.run("ALTER TABLE t ALTER k TYPE timestamptz");
-    db.run("BEGIN; DELETE FROM t WHERE ctid IN (SELECT ctid FROM t LIMIT 300); COMMIT");
-    db.run("ALTER TABLE t ALTER k TYPE timestamp");
-    db.rejects("INSERT INTO t VALUES ('epoch', -101)");
-    db.run("INSERT INTO t VALUES ('epoch', -100)");
+    db.add("t", "whole_table(count(*) FILTER (WHERE side = 'out') <= 1)");
+    for (old, new) in [("in", "x"), ("out", "in"), ("x", "out")] {
+        db.run(&format!("ALTER TYPE side RENAME VALUE '{old}' TO '{new}'"));
+    }
+    db.run("INSERT INTO t VALUES ('in'), ('out')");
+    db.rejects("INSERT INTO t VALUES ('in')");
 }
 
 #[test]

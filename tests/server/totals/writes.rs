@@ -150,3 +150,28 @@ fn a_deposit_that_is_under_way_while_the_totals_are_made() {
         assert_exact(&db, end);
     }
 }
+
+#[test]
+fn keys_that_are_equal_and_spelt_differently() {
+    let db = Db::new("");
+    let long = "(SELECT string_agg(md5(g::text), '') FROM generate_series(1, 200) g)";
+    for (kind, one, other) in [
+        ("numeric", "1.0", "1.000"),
+        ("float8", "'0'", "'-0'"),
+        ("interval", "'1 day'", "'24 hours'"),
+        ("bpchar", "'a'", "'a  '"),
+        ("jsonb", "'[1.0]'", "'[1]'"),
+        ("text", "repeat('a', 5000)", "repeat('aa', 2500)"),
+        ("text", long, long),
+    ] {
+        db.run(&format!(
+            "DROP TABLE IF EXISTS t; CREATE TABLE t (k {kind}, n int);
+             INSERT INTO t SELECT {one}, 1 FROM generate_series(1, 300)"
+        ));
+        db.add("t", PER_GROUP.1);
+        db.run(&format!("INSERT INTO t VALUES ({other}, -100)"));
+        db.rejects(&format!("INSERT INTO t VALUES ({one}, -201)"));
+        db.run(&format!("INSERT INTO t VALUES ({one}, -200)"));
+        db.rejects(&format!("INSERT INTO t VALUES ({other}, -1)"));
+    }
+}
