@@ -1,11 +1,11 @@
 //! Knowing that no row has changed behind the totals' back.
 //!
 //! A stamp is a hash of all that changes when that can happen. Each disabling of a trigger or a check
-//! leaves a new version of a row of `pg_trigger`. A TRUNCATE or a rewrite leaves a new file, a column's
-//! new type or collation a new version in `pg_attribute`, and a partition brings or takes its
-//! triggers. Any other unseen write leaves a *mark*: one made in replica mode, or by logical
-//! replication, fires a row trigger for that. `croft.totals` is unlogged and not dumped,
-//! so a crash, a promotion or a restore leaves none of it.
+//! leaves a new version of a row of `pg_trigger`. A TRUNCATE or a rewrite leaves a new file, and a
+//! partition brings or takes its triggers. Any other unseen write leaves a *mark*: one made in replica
+//! mode, or by logical replication, fires a row trigger for that. `croft.totals` is unlogged and not
+//! dumped, so a crash, a promotion or a restore leaves none of it. A column's new type has the check
+//! stored again.
 
 use super::Totals;
 use crate::catalog::triggers::Installed;
@@ -98,13 +98,11 @@ impl Totals {
         let members = relation::family(self.table.id, Lock::Read);
         members.iter().for_each(|member| watch.relation(*member));
         let versions = spi::catalog(
-            "SELECT md5(string_agg(concat_ws(' ', t.oid, t.xmin, t.ctid, pg_relation_filenode(tgrelid)), ' ' ORDER BY t.oid))
-                    || (SELECT md5(string_agg(concat_ws(' ', a.xmin, a.ctid), ' ' ORDER BY attnum))
-                        FROM pg_attribute a WHERE attrelid = $4::oid),
+            "SELECT md5(string_agg(concat_ws(' ', t.oid, t.xmin, t.ctid, pg_relation_filenode(tgrelid)), ' ' ORDER BY t.oid)),
                     count(*) FILTER (WHERE t.oid = $2::oid AND convert_from(substr(tgargs, 1, length(tgargs) - 1), getdatabaseencoding()) = $3)
              FROM pg_trigger t
              WHERE t.oid = $2::oid OR tgrelid = ANY ($1::oid[]) AND tgnargs = 0 AND NOT tgisinternal",
-            &[&members, &check.id, &check.definition.to_json(), &self.table.id],
+            &[&members, &check.id, &check.definition.to_json()],
         );
         let sees_all = |member: &Oid| {
             Installed::triggers_only(&Relation::open(*member, Lock::Read)).sees_every_write()
