@@ -53,7 +53,7 @@ fn faults_of(db: &Db, domain: &Domain, rule: &Rule) -> Vec<String> {
     }
     let explain = rule.explain_sql();
     let mut said = db.rows(&format!(
-        "SELECT written, event, split_part(reads, ':', 1) FROM {explain}
+        "SELECT written, event, substring(reads FROM '[^:,]*') FROM {explain}
          WHERE event <> 'truncate' AND reads NOT LIKE 'nothing%'"
     ));
     let mut expected = rule.explained.clone();

@@ -308,7 +308,7 @@ fn a_load_with_null_keys_reads_their_group_once() {
         "CREATE TABLE t (k int, v int); CREATE INDEX ON t (k);
          INSERT INTO t SELECT g, 1 FROM generate_series(1, 5000) g; ANALYZE t",
     );
-    db.add_with("t", "per_group(k, sum(v) >= 0)", "deferred => false");
+    db.add_with("t", "per_group(k, sum(v) BETWEEN 0 AND 999)", "deferred => false");
     let load =
         "INSERT INTO t SELECT CASE WHEN g <= 100 THEN g END, 1 FROM generate_series(1, 200) g";
     db.admin().run(&format!(

@@ -117,7 +117,7 @@ fn savepoints_lose_nothing_that_is_pending() {
 #[test]
 fn check_now_in_a_loop_of_savepoints_judges_each_group_once() {
     let db = Db::new("CREATE TABLE t (k int, n int); CREATE INDEX ON t (k)");
-    db.add("t", "per_group(k, sum(n) >= 0)");
+    db.add("t", "per_group(k, sum(n) BETWEEN 0 AND 9)");
     let conn = db.connect("owner");
     conn.run(
         "BEGIN; SET LOCAL enable_seqscan = off;

@@ -36,6 +36,11 @@ fn whichever_trigger_is_damaged_the_view_says_so_and_enable_check_repairs_it() {
                 format!("ALTER TABLE {table} ENABLE REPLICA TRIGGER {trigger}"),
                 format!("DROP TRIGGER {trigger} ON {table}"),
             ] {
+                // The server refuses to drop a partition's copy of a row trigger.
+                if damage.starts_with("DROP") && trigger == "croft_checks_totals" && table != "t" {
+                    db.fails(&damage).code("2BP01");
+                    continue;
+                }
                 db.run(&format!("BEGIN; {damage}; SAVEPOINT damaged"));
                 if db.count("croft.checks WHERE enforced") == 1 {
                     let outcome = db.attempt(&format!("{bad}; SELECT croft.check_now()"));

@@ -165,8 +165,8 @@ fn explain_has_a_row_for_each_check_table_and_event() {
              WHERE written = 'members'::regclass"
         ),
         [
-            "insert|joined rows|NULL",
-            "update of org|joined rows|NULL",
+            "insert|totals, or the rows of a small group|NULL",
+            "update of org|totals, or the rows of a small group|NULL",
             "delete|nothing|NULL",
             "truncate|nothing|NULL"
         ]

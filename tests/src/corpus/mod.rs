@@ -6,7 +6,7 @@
 //! |---|---|
 //! | `table NAME` | its columns, `<-`, and the values of row `g`, which counts from 0 |
 //! | `assert NAME`, `guard NAME TABLE` | starts a rule: an assertion, or a check with `guard => true` |
-//! | `joined TABLE`, `own TABLE`, `whole TABLE` | the events for which `explain` says that; others but TRUNCATE read nothing |
+//! | `joined TABLE`, `own TABLE`, `totals TABLE`, `whole TABLE` | the events for which `explain` says that; others but TRUNCATE read nothing |
 //! | `pass`, `fail` | a transaction, mostly of one row, near the key `:k`. It counts for the table that it writes first. |
 //! | `free` | a write that passes without a query or a lock |
 
@@ -114,6 +114,7 @@ impl Rule {
             ["fail"] => self.writes.push(write(Expect::Fail)),
             ["free"] => self.writes.push(write(Expect::Free)),
             ["joined", table] => self.explained.extend(explained(table, "joined rows")),
+            ["totals", table] => self.explained.extend(explained(table, "totals")),
             ["own", table] => self.explained.extend(explained(table, "its rows")),
             ["whole", table] => self.explained.extend(explained(table, "whole table")),
             _ => panic!("unknown keyword {head:?} in {}", self.name),
