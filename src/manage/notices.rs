@@ -77,6 +77,11 @@ fn whole_tables(check: &Check, compiled: &Compiled) {
     let written = list(sites.iter().map(|(_, table)| table.name.clone()).collect());
     let what = match (is_judged_whole, check.properties().subject) {
         (false, _) => "reads a whole table".to_owned(),
+        (true, Subject::Database)
+            if sites.iter().all(|(site, _)| check.totals_at(*site).is_some()) =>
+        {
+            "is judged whole, from totals and under one lock,".to_owned()
+        }
         (true, Subject::Database) => "is judged whole, under one lock,".to_owned(),
         (true, _) => format!("judges the whole table {}, under one lock,", check.table.name),
     };

@@ -42,7 +42,8 @@ pub fn work(db: &Conn, write: &str) -> Work {
 fn faults_of(db: &Db, domain: &Domain, rule: &Rule) -> Vec<String> {
     let mut faults = Vec::new();
     let notices = db.run(&rule.add_sql()).notices;
-    if notices.iter().any(|it| it.message.contains(", because ")) != rule.reads_whole_table() {
+    let is_told = notices.iter().any(|it| it.message.contains(", because "));
+    if is_told != (rule.reads_whole_table() || rule.is_one_group) {
         faults.push(format!("notices: {notices:?}"));
     }
     let mut advised = Vec::new();
@@ -82,7 +83,8 @@ fn faults_of(db: &Db, domain: &Domain, rule: &Rule) -> Vec<String> {
         if !is_right {
             faults.push(format!("{sql}: should {:?}, but {error:?}", write.expect));
         }
-        if rows_read > FEW_ROWS && !rule.reads_whole_table() {
+        let may_scan = rule.reads_whole_table() || (rule.is_one_group && error.is_some());
+        if rows_read > FEW_ROWS && !may_scan {
             faults.push(format!("{sql}: read {rows_read} rows with {advised:?}"));
         }
         if write.expect == Expect::Free {

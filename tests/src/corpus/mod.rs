@@ -7,6 +7,7 @@
 //! | `table NAME` | its columns, `<-`, and the values of row `g`, which counts from 0 |
 //! | `assert NAME`, `guard NAME TABLE` | starts a rule: an assertion, or a check with `guard => true` |
 //! | `joined TABLE`, `own TABLE`, `totals TABLE`, `whole TABLE` | the events for which `explain` says that; others but TRUNCATE read nothing |
+//! | `one_group TABLE` | as `totals`, of the whole table: a NOTICE tells of its one lock, and a failing write reads it |
 //! | `pass`, `fail` | a transaction, mostly of one row, near the key `:k`. It counts for the table that it writes first. |
 //! | `free` | a write that passes without a query or a lock |
 
@@ -41,6 +42,7 @@ pub struct Rule {
     pub text: String,
     /// `table|event|reads`, for each event that reads something.
     pub explained: Vec<String>,
+    pub is_one_group: bool,
     pub writes: Vec<Write>,
 }
 
@@ -101,7 +103,7 @@ impl Table {
 impl Rule {
     fn new(name: &str, guarded: Option<&str>, text: &str) -> Self {
         let (name, guarded, text) = (name.to_owned(), guarded.map(str::to_owned), text.to_owned());
-        Self { name, guarded, text, explained: Vec::new(), writes: Vec::new() }
+        Self { name, guarded, text, explained: Vec::new(), is_one_group: false, writes: Vec::new() }
     }
 
     fn add(&mut self, head: &[&str], text: &str) {
@@ -115,6 +117,10 @@ impl Rule {
             ["free"] => self.writes.push(write(Expect::Free)),
             ["joined", table] => self.explained.extend(explained(table, "joined rows")),
             ["totals", table] => self.explained.extend(explained(table, "totals")),
+            ["one_group", table] => {
+                self.is_one_group = true;
+                self.explained.extend(explained(table, "totals"));
+            }
             ["own", table] => self.explained.extend(explained(table, "its rows")),
             ["whole", table] => self.explained.extend(explained(table, "whole table")),
             _ => panic!("unknown keyword {head:?} in {}", self.name),
