@@ -98,6 +98,8 @@ pub struct Aggregation {
     pub keys: Vec<GroupKey>,
     pub filter: Vec<String>,
     pub measures: Vec<Measure>,
+    /// Its HAVING clause, if that reads only aggregates. A column's number is a measure's index.
+    pub having: Option<Term>,
 }
 
 #[derive(Clone, Debug)]

@@ -163,6 +163,21 @@ impl Totals {
         format!("SELECT {columns} {from} GROUP BY {group_by} HAVING count(*) >= {least}")
     }
 
+    /// The query's HAVING clause over a row of one group's sums, if those are all that it needs.
+    pub fn having_sql(&self) -> Option<String> {
+        let (mut values, mut next) = (Vec::new(), 2);
+        for measure in &self.aggregation.measures {
+            let [first, second] = [next, next + 1].map(|number| format!("{ALIAS}.k{number}"));
+            values.push(format!(
+                "({})::{}",
+                from_sums(measure, &first, &second)?,
+                measure.type_sql
+            ));
+            next += sums_of(measure).len();
+        }
+        Some(self.aggregation.having.as_ref()?.sql(|column| values[column.number as usize].clone()))
+    }
+
     /// From an input with one row of keys and sums for each group:
     ///
     /// ```sql
@@ -187,22 +202,9 @@ impl Totals {
                     self.rows_sql(conditions)
                 )
             };
-            let value = match measure.function {
-                Function::Count => first,
-                // A count can be short of a row that was added harmlessly, while its sum is not.
-                Function::Sum => {
-                    format!("CASE WHEN {first} <> 0 OR {second} <> 0 THEN {second} END")
-                }
-                Function::Avg => format!("{second} / nullif({first}, 0)"),
-                Function::BoolAnd => {
-                    format!("CASE WHEN {second} > 0 THEN false WHEN {first} > 0 THEN true END")
-                }
-                Function::BoolOr => {
-                    format!("CASE WHEN {first} > 0 THEN true WHEN {second} > 0 THEN false END")
-                }
-                Function::Min => extreme("min"),
-                Function::Max => extreme("max"),
-            };
+            let value = from_sums(measure, &first, &second).unwrap_or_else(|| {
+                extreme(if measure.function == Function::Min { "min" } else { "max" })
+            });
             columns.push(format!("({value})::{} AS v{index}", measure.type_sql));
             aggregates.push(match measure.function {
                 Function::Count => format!("coalesce(max(v{index}), 0)"),
@@ -216,6 +218,23 @@ impl Totals {
             columns.join(", ")
         )
     }
+}
+
+/// `None` for one that has no sums.
+fn from_sums(measure: &Measure, first: &str, second: &str) -> Option<String> {
+    Some(match measure.function {
+        Function::Count => first.to_owned(),
+        // A count can be short of a row that was added harmlessly, while its sum is not.
+        Function::Sum => format!("CASE WHEN {first} <> 0 OR {second} <> 0 THEN {second} END"),
+        Function::Avg => format!("{second} / nullif({first}, 0)"),
+        Function::BoolAnd => {
+            format!("CASE WHEN {second} > 0 THEN false WHEN {first} > 0 THEN true END")
+        }
+        Function::BoolOr => {
+            format!("CASE WHEN {first} > 0 THEN true WHEN {second} > 0 THEN false END")
+        }
+        Function::Min | Function::Max => return None,
+    })
 }
 
 fn sums_of(measure: &Measure) -> Vec<Sum> {

@@ -23,7 +23,11 @@ pub fn evaluate(mut works: Vec<Work>, unsettled: Unsettled, conclusion: &mut Con
     works.extract_if(.., is_skipped).for_each(|work| totals::skip(&work.check));
     let counted: Vec<Counted> = works.iter_mut().map(work::sift_counted).collect();
     let reaches = locks::acquire(&works);
-    works.iter().zip(&counted).for_each(|(work, counted)| totals::count(work, &counted.changes));
+    for (work, counted) in works.iter_mut().zip(&counted) {
+        if totals::count(work, &counted.changes) {
+            work.changes.clear();
+        }
+    }
     let counted_of = |work: &Work| {
         works.iter().zip(&counted).find(|(it, _)| it.check.id == work.check.id).map(|(_, it)| it)
     };

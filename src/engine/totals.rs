@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::work::Work;
-use super::{pending, txn};
+use super::{conclusion, pending, txn};
 use crate::check::Check;
 use crate::check::delta::Change;
 use crate::check::totals::stamp;
@@ -13,6 +13,7 @@ use crate::pg::relation::{self, Lock, Relation};
 use crate::pg::store::Rows;
 use crate::pg::totals::Store;
 use crate::pg::{Backend, Oid, session, transaction};
+use crate::rule::Subject;
 
 /// Whether every statement of this transaction has handed over its rows. `capture` sets it.
 pub static ALL_ARE_DELIVERED: Backend<fn() -> bool> = Backend::new(|| false);
@@ -38,11 +39,11 @@ fn are_all_counted(own_judgements: usize) -> bool {
     JUDGEMENTS.get() <= own_judgements && ALL_ARE_DELIVERED.get()()
 }
 
-/// Under the locks, and before the verdict.
-pub(super) fn count(work: &Work, counted: &[Change]) {
+/// Under the locks, and before the verdict. Answers true if the new totals make that needless.
+pub(super) fn count(work: &Work, counted: &[Change]) -> bool {
     let check = &work.check;
     if check.totals().is_empty() {
-        return;
+        return false;
     }
     let is_unknown = work.changes.iter().any(|change| matches!(change, Change::Everything));
     if is_unknown {
@@ -53,17 +54,26 @@ pub(super) fn count(work: &Work, counted: &[Change]) {
     if may_make {
         note_making(check);
     }
-    let Some(store) = (!counted.is_empty()).then(Store::open).flatten() else { return };
+    // Such a rule's search is one grouped query, and its harmful changes are among the counted.
+    let is_plain = matches!(check.properties().subject, Subject::Group | Subject::Table)
+        && check.compiled().is_ok_and(|compiled| !compiled.contents.has_subquery);
+    let is_counted =
+        |change: &Change| check.properties().is_table_form() || matches!(change, Change::Own(_));
+    let may_prove = is_plain
+        && !is_unknown
+        && !work.changes.is_empty()
+        && work.changes.iter().all(is_counted)
+        && !conclusion::is_previewing();
+    let mut is_proved = false;
     for totals in check.totals() {
         let own = counted.iter().filter_map(|change| match change {
             Change::Counted { site, adds, rows } if *site == totals.site => Some((*adds, rows)),
             _ => None,
         });
         let own: Vec<(bool, &Rows)> = own.collect();
-        if !own.is_empty() {
-            totals.count(check, &store, &own);
-        }
+        is_proved = !own.is_empty() && totals.count(check, &own, may_prove);
     }
+    is_proved
 }
 
 fn note_making(check: &Check) {

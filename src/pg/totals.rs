@@ -8,6 +8,7 @@ use std::ptr;
 
 use pgrx::pg_sys::{self as sys, Datum, Oid};
 
+use super::invalidation::Watch;
 use super::keys::{Codec, EncodedKey};
 use super::layout::Layout;
 use super::memory::with_scratch;
@@ -102,6 +103,23 @@ impl Store {
         };
         assert!(fits && table.kind() == Kind::Table, "croft.totals has been altered");
         Some(Self { table, index })
+    }
+
+    /// Goes stale when an entry with a stamp and sums comes or goes.
+    pub fn watch_bases(&self) -> Watch {
+        let watch = Watch::new();
+        watch.relation(self.table.id());
+        watch
+    }
+
+    fn announce(&self, stamp: Option<i64>, sums: &[Number]) {
+        if stamp.is_some() && !sums.is_empty() {
+            // SAFETY: the table is open. The command counter makes it take effect here too.
+            unsafe {
+                sys::CacheInvalidateRelcache(self.table.raw());
+                sys::CommandCounterIncrement();
+            }
+        }
     }
 
     /// Those that are committed by now or are ours, up to `limit`. With no `hash`, of every group.
@@ -255,6 +273,7 @@ impl Store {
         // SAFETY: the row is locked.
         self.claim(entry)
             .then(|| unsafe { sys::CatalogTupleDelete(self.table.raw(), &raw mut address) })
+            .inspect(|()| self.announce(entry.stamp, &entry.sums))
             .is_some()
     }
 
@@ -270,6 +289,7 @@ impl Store {
         with_scratch(|| unsafe {
             sys::CatalogTupleInsert(self.table.raw(), self.tuple(shelf, hash, stamp, key, sums))
         });
+        self.announce(stamp, sums);
     }
 
     fn tuple(

@@ -8,6 +8,7 @@ use crate::check::queries::{PlanKey, Purpose};
 use crate::pg::error::attempt;
 use crate::pg::lock::{self, Mode, Target};
 use crate::pg::number::Number;
+use crate::pg::program::Program;
 use crate::pg::query::{Inputs, Snapshot};
 use crate::pg::row::Row;
 use crate::pg::store::Rows;
@@ -26,6 +27,24 @@ pub(super) enum Kept {
     /// It was large, but what was kept of it is of no use.
     Void,
     Sums(Vec<Number>),
+}
+
+impl Kept {
+    fn of(entries: &[Entry], stamp: i64) -> Self {
+        match entries.iter().filter_map(|entry| entry.stamp).collect::<Vec<_>>()[..] {
+            [] => return Self::Nothing,
+            [own] if own == stamp => {}
+            _ => return Self::Void,
+        }
+        let mut sums = entries[0].sums.clone();
+        entries[1..].iter().for_each(|entry| Number::add_all(&mut sums, &entry.sums, true));
+        if are_usable(&sums) { Self::Sums(sums) } else { Self::Void }
+    }
+}
+
+/// NaN and the infinities cannot be taken out again.
+fn are_usable(sums: &[Number]) -> bool {
+    sums.iter().all(Number::is_finite) && sums[0].as_integer() > 0
 }
 
 /// A kept group's entries, and the change to its sums.
@@ -58,10 +77,6 @@ impl Totals {
         }
     }
 
-    pub(super) fn has_any(&self, check: &Check, store: &Store) -> bool {
-        !store.entries(self.shelf(check), None, 1).is_empty()
-    }
-
     fn hash(&self, keys: Keys) -> u32 {
         keys.map_or(0, |keys| self.hasher.hash(keys))
     }
@@ -74,15 +89,16 @@ impl Totals {
     }
 
     /// Adds the rows, or takes them away, wherever their groups are kept. Those whose changes can do
-    /// harm must be locked by now.
-    pub fn count(&self, check: &Check, store: &Store, changes: &[(bool, &Rows)]) {
-        if !self.has_any(check, store) {
-            return;
-        }
+    /// harm must be locked by now. If `may_prove`, answers whether the new sums of all those groups
+    /// show that they pass.
+    pub fn count(&self, check: &Check, changes: &[(bool, &Rows)], may_prove: bool) -> bool {
+        let Some(store) = &self.has_any(check).then(Store::open).flatten() else { return false };
         // A value that cannot be computed is no reason to refuse the write: its row may be gone again.
-        let Ok(groups) = attempt(|| self.net_changes(check, store, changes)) else {
-            return stamp::mark(self.table.id);
+        let Ok((groups, are_all_kept)) = attempt(|| self.net_changes(check, store, changes)) else {
+            stamp::mark(self.table.id);
+            return false;
         };
+        let is_proved = may_prove && are_all_kept && self.will_pass(check, store, &groups);
         let shelf = self.shelf(check);
         for (entries, change) in groups {
             if becomes_small(&entries, &change) && try_delete_bases(store, &entries) {
@@ -98,24 +114,49 @@ impl Totals {
                 store.insert(shelf, entries[0].hash, None, &entries[0].key, &change);
             }
         }
+        is_proved
     }
 
+    fn will_pass(&self, check: &Check, store: &Store, groups: &[NetChange]) -> bool {
+        let Some(stamp) = self.failure_sql.as_ref().and_then(|_| self.stamp(check, store)) else {
+            return false;
+        };
+        let rows = Rows::new(&self.sums_layout);
+        for (entries, change) in groups {
+            let Kept::Sums(mut sums) = Kept::of(entries, stamp) else { return false };
+            Number::add_all(&mut sums, change, true);
+            if !are_usable(&sums) {
+                return false;
+            }
+            rows.push_with_sums(&self.sums_layout, None, 0, &sums);
+        }
+        let none_fails = |program: &mut Program| {
+            let mut passes = true;
+            rows.for_each(|sums| passes &= program.run(sums).boolean(0) != Some(true));
+            passes
+        };
+        attempt(|| self.with_program(check, Reading::Failure, none_fails)) == Ok(true)
+    }
+
+    /// With whether every row's group is among them.
     fn net_changes(
         &self,
         check: &Check,
         store: &Store,
         changes: &[(bool, &Rows)],
-    ) -> Vec<NetChange> {
+    ) -> (Vec<NetChange>, bool) {
         let are_many = changes.iter().any(|(_, rows)| rows.len() > FEW_ROWS);
         let listed = are_many.then(|| store.entries(self.shelf(check), None, usize::MAX));
         let listed: Option<BTreeSet<u32>> =
             listed.map(|all| all.iter().map(|entry| entry.hash).collect());
         let (width, count) = (self.key_count(), self.sum_count());
         let mut groups: BTreeMap<u32, Vec<NetChange>> = BTreeMap::new();
+        let mut are_all_kept = true;
         let mut add = |values: Row, adds: bool| {
             let keys = Some(values).filter(|_| width > 0);
             let hash = self.hash(keys);
             if listed.as_ref().is_some_and(|listed| !listed.contains(&hash)) {
+                are_all_kept = false;
                 return;
             }
             let known = groups.entry(hash).or_default();
@@ -129,6 +170,7 @@ impl Totals {
                     known.len() - 1
                 })
             });
+            are_all_kept &= place.is_some();
             if let Some(place) = place {
                 Number::add_all(&mut known[place].1, &Number::all_in(values, width, count), adds);
             }
@@ -143,21 +185,11 @@ impl Totals {
                 });
             }
         });
-        groups.into_values().flatten().collect()
+        (groups.into_values().flatten().collect(), are_all_kept)
     }
 
     pub(super) fn kept(&self, check: &Check, store: &Store, keys: Keys, stamp: i64) -> Kept {
-        let entries = self.entries(check, store, keys);
-        match entries.iter().filter_map(|entry| entry.stamp).collect::<Vec<_>>()[..] {
-            [] => return Kept::Nothing,
-            [own] if own == stamp => {}
-            _ => return Kept::Void,
-        }
-        let mut sums = entries[0].sums.clone();
-        entries[1..].iter().for_each(|entry| Number::add_all(&mut sums, &entry.sums, true));
-        // NaN and the infinities cannot be taken out again.
-        let is_good = sums.iter().all(Number::is_finite) && sums[0].as_integer() > 0;
-        if is_good { Kept::Sums(sums) } else { Kept::Void }
+        Kept::of(&self.entries(check, store, keys), stamp)
     }
 
     /// From the table's rows.

@@ -98,11 +98,12 @@ impl Search {
         needed: &[(&Totals, Needed)],
         by_rows: impl FnOnce() -> (T, bool),
     ) -> Option<T> {
-        let Some(store) = (!needed.is_empty()).then(Store::open).flatten() else {
+        if needed.is_empty() {
             return Some(by_rows().0);
-        };
-        let mut judge =
-            Judge { check, store, room: if check.may_make_totals.get() { MOST_REMADE } else { 0 } };
+        }
+        let room = if check.may_make_totals.get() { MOST_REMADE } else { 0 };
+        let open = || Store::open().map(|store| Judge { check, store, room });
+        let mut judge = needed.iter().any(|(totals, _)| totals.has_any(check)).then(open).flatten();
         let groups = || -> Vec<Groups> {
             let all = || {
                 needed.iter().filter_map(|(totals, needed)| totals.groups(check, needed)).collect()
@@ -111,7 +112,7 @@ impl Search {
         };
         let mut known = None;
         let mut were_wrong = false;
-        if needed.iter().any(|(totals, _)| totals.has_any(check, &judge.store)) {
+        if let Some(judge) = &mut judge {
             let groups = known.insert(groups());
             let summaries: Vec<Summary> =
                 groups.iter().filter_map(|groups| judge.summary(groups)).collect();
@@ -125,10 +126,15 @@ impl Search {
             Needed::Own(rows) | Needed::Parent(rows) => rows.len() <= MOST_GROUPS as u64,
         };
         // Counting rows would slow a load of small groups.
-        let counts = judge.room > 0
+        let has_room = judge.as_ref().map_or(room, |judge| judge.room) > 0;
+        let counts = has_room
             && (needed.iter().all(is_small) || !known.get_or_insert_with(groups).is_empty());
         let ((result, passes), rows) = if counts { counting_rows(by_rows) } else { (by_rows(), 0) };
-        if passes && judge.room > 0 && (were_wrong || rows >= LARGE_GROUP) {
+        if passes
+            && has_room
+            && (were_wrong || rows >= LARGE_GROUP)
+            && let Some(mut judge) = judge.or_else(open)
+        {
             let is_worth_it = |groups: &&Groups| {
                 were_wrong || rows >= LARGE_GROUP / 4 * groups.keys.as_ref().map_or(1, Rows::len)
             };

@@ -12,12 +12,14 @@
 
 mod groups;
 mod judge;
+mod presence;
 pub mod stamp;
 
 use std::cell::RefCell;
 use std::rc::Rc;
 
 pub use judge::Needed;
+use presence::Presence;
 
 use super::Check;
 use super::reusable::Reusable;
@@ -46,7 +48,11 @@ pub struct Totals {
     layout: Rc<Layout>,
     hasher: Hasher,
     codec: Codec,
-    programs: [Reusable<Program>; 3],
+    /// Over `sums_layout`: whether a group breaks the rule, where its sums alone can tell.
+    failure_sql: Option<String>,
+    sums_layout: Rc<Layout>,
+    programs: [Reusable<Program>; 4],
+    presence: RefCell<Presence>,
     stamp: RefCell<Option<stamp::Cached>>,
 }
 
@@ -56,6 +62,7 @@ enum Reading {
     Shares,
     OwnKeys,
     ParentKeys,
+    Failure,
 }
 
 impl Totals {
@@ -73,6 +80,9 @@ impl Totals {
             id: stable_hash(&format!("{} {} {name}", site.part, site.node)) | 1,
             site,
             table: Rc::clone(table),
+            failure_sql: plan.having_sql(),
+            sums_layout: Layout::of_keys(&types[width..]),
+            presence: RefCell::default(),
             plan,
             hasher: Hasher::for_keys(&key_layout, width),
             codec: Codec::new(&key_layout, width),
@@ -100,7 +110,7 @@ impl Totals {
         Shelf { table: check.table.id, site: self.id, name: &check.definition.name }
     }
 
-    /// The program's last result says whether the row counts.
+    /// Over a table's row, the program's last result says whether the row counts.
     fn with_program<T>(
         &self,
         check: &Check,
@@ -110,14 +120,14 @@ impl Totals {
         let make = || {
             let part = &check.compiled().expect("it has totals").search().parts[self.site.part];
             let parent = |plan: &Plan| plan.path(self.site.node)[1];
+            let of = |node: usize| &part.stores[node].layout;
             let (over, sql) = match reading {
-                Reading::Shares => (self.site.node, self.plan.row_sql(true)),
-                Reading::OwnKeys => (self.site.node, self.plan.row_sql(false)),
-                Reading::ParentKeys => (parent(&part.plan), self.plan.given_sql(&part.plan)),
+                Reading::Shares => (of(self.site.node), self.plan.row_sql(true)),
+                Reading::OwnKeys => (of(self.site.node), self.plan.row_sql(false)),
+                Reading::ParentKeys => (of(parent(&part.plan)), self.plan.given_sql(&part.plan)),
+                Reading::Failure => (&self.sums_layout, self.failure_sql.iter().cloned().collect()),
             };
-            with_fixed_syntax(&check.definition.bound.operator_path, || {
-                Program::over(&part.stores[over].layout, &sql)
-            })
+            with_fixed_syntax(&check.definition.bound.operator_path, || Program::over(over, &sql))
         };
         check.as_owner(|| self.programs[reading as usize].with(make, work))
     }

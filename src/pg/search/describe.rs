@@ -225,14 +225,9 @@ impl Describer {
         let (query, _) = *self.levels.0.last().expect("a query is being described");
         // SAFETY: the query is analysed, and what is printed has only columns of its one table.
         let aggregation = unsafe {
-            summary::describe(query, &|node| {
-                let name =
-                    |number: i16| column_names[number as usize - 1].clone().unwrap_or_default();
-                Some(
-                    self.levels
-                        .immutable_term(node)?
-                        .sql(|column| format!("{ROW}.{}", name(column.number))),
-                )
+            summary::describe(query, &|node| self.levels.immutable_term(node), &|column| {
+                let name = column_names[column.number as usize - 1].as_deref();
+                format!("{ROW}.{}", name.unwrap_or_default())
             })
         };
         Table {

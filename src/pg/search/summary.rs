@@ -8,11 +8,15 @@ use pgrx::pg_sys::{self as sys, Node, NodeTag, RangeTblEntry, Var};
 
 use super::{compare, normal};
 use crate::affected::query::{Aggregation, Function, GroupKey, Measure};
+use crate::affected::{Column, Term};
 use crate::pg::index::same_equality;
 use crate::pg::nodes::{
     cast, combine, contains, copy, items, list_of, map_operands, operands, walk,
 };
 use crate::pg::{keys, names, sys as port};
+
+/// No table has a column with so high a number, so an aggregate can pose as one.
+const FIRST_AGGREGATE: i16 = 2000;
 
 /// The parts of such a query. Its table is its first entry.
 struct Block {
@@ -175,10 +179,11 @@ impl Converter<'_> {
     }
 }
 
-/// `sql` prints an expression over the table's row, if it is immutable and can be printed.
+/// `term` prints an expression over the table's row, if it is immutable and can be printed.
 pub unsafe fn describe(
     query: *mut sys::Query,
-    sql: &dyn Fn(*mut Node) -> Option<String>,
+    term: &dyn Fn(*mut Node) -> Option<Term>,
+    column_sql: &dyn Fn(Column) -> String,
 ) -> Option<Aggregation> {
     let mut aggregates = Vec::new();
     // SAFETY: the caller passes an analysed query, of which only a copy is changed.
@@ -186,7 +191,8 @@ pub unsafe fn describe(
         Block::of(&*query)?;
         let query = &mut *copy(query);
         let block = Block::of(query)?;
-        let own_sql = |node: *mut Node| if reach(node).1 { None } else { sql(node) };
+        let own_sql =
+            |node: *mut Node| if reach(node).1 { None } else { Some(term(node)?.sql(column_sql)) };
         let key = |node: &*mut Node| {
             let value_type = compare::key_type(*node)?;
             keys::operators(value_type.id.into()).comparison?;
@@ -200,15 +206,26 @@ pub unsafe fn describe(
         let filter =
             block.filter.iter().map(|condition| own_sql(*condition)).collect::<Option<_>>()?;
         let replace = &mut |aggregate: *mut sys::Aggref| {
+            let number =
+                FIRST_AGGREGATE.saturating_add(aggregates.len().try_into().unwrap_or(i16::MAX));
             aggregates.push(aggregate);
-            aggregate.cast()
+            sys::makeVar(1, number, (*aggregate).aggtype, -1, (*aggregate).aggcollid, 0).cast()
         };
         let mut converter = Converter { keys: &block.keys, replace, is_whole: true };
         converter.query(query, block.others);
         converter.is_whole.then_some(())?;
         let measures: Vec<Measure> =
             aggregates.into_iter().map(|it| measure(&*it, &own_sql)).collect::<Option<_>>()?;
-        (!measures.is_empty()).then_some(Aggregation { keys, filter, measures })
+        let having = Some(query.havingQual).filter(|it| !it.is_null() && !reach(*it).1);
+        let having = having.and_then(term).and_then(|having| {
+            having.substitute(|column| {
+                let number = (FIRST_AGGREGATE..i16::MAX)
+                    .contains(&column.number)
+                    .then(|| column.number - FIRST_AGGREGATE)?;
+                Some(Term::of(Column { number, ..column }))
+            })
+        });
+        (!measures.is_empty()).then_some(Aggregation { keys, filter, measures, having })
     }
 }
 

@@ -175,3 +175,34 @@ fn keys_that_are_equal_and_spelt_differently() {
         db.rejects(&format!("INSERT INTO t VALUES ({other}, -1)"));
     }
 }
+
+#[test]
+fn a_connection_that_knew_of_no_totals_hears_of_new_ones() {
+    for rule in RULES {
+        let db = account(rule);
+        let other = db.connect("owner");
+        db.run("DELETE FROM t WHERE id > 2");
+        other.run(&entry(-1));
+        db.run(&format!("{FILL}; {}", entry(-1)));
+        assert_kept(&db);
+        other.run(&entry(-100));
+        db.rejects(&entry(-301));
+        db.run(&entry(-300));
+    }
+}
+
+#[test]
+fn totals_that_a_rollback_brings_back_are_counted_again() {
+    for rule in RULES {
+        let db = account(rule);
+        db.run(&format!(
+            "BEGIN; DELETE FROM t WHERE id > 2; SELECT croft.check_now();
+             {}; SELECT croft.check_now(); ROLLBACK",
+            entry(-1)
+        ));
+        db.run(&entry(-100));
+        let other = db.connect("owner");
+        other.rejects(&entry(-301));
+        other.run(&entry(-300));
+    }
+}
