@@ -38,18 +38,16 @@ impl Number {
 
     /// Adds each of `others` to its fellow in `sums`, or subtracts it.
     pub fn add_all(sums: &mut [Self], others: &[Self], adds: bool) {
-        let function = if adds { sys::F_NUMERIC_ADD } else { sys::F_NUMERIC_SUB };
-        // SAFETY: both functions take two numerics, which they only read, and give one.
-        with_scratch(|| unsafe {
-            for (sum, other) in sums.iter_mut().zip(others) {
-                *sum = Self::copy(sys::OidFunctionCall2Coll(
-                    function.into(),
-                    sys::Oid::INVALID,
-                    sum.datum(),
-                    other.datum(),
-                ));
+        let function = if adds { sys::numeric_add_opt_error } else { sys::numeric_sub_opt_error };
+        for (sum, other) in sums.iter_mut().zip(others) {
+            let (left, right) = (sum.datum().cast_mut_ptr(), other.datum().cast_mut_ptr());
+            // SAFETY: both functions only read two numerics, and allocate the result or raise.
+            unsafe {
+                let result = function(left, right, std::ptr::null_mut());
+                *sum = Self::copy(result.into());
+                sys::pfree(result.cast());
             }
-        });
+        }
     }
 
     pub fn zeros(count: usize) -> Vec<Self> {

@@ -5,18 +5,19 @@
 
 use std::ffi::{c_char, c_int};
 use std::ptr;
+use std::rc::Rc;
 
 use pgrx::pg_sys::{self as sys, Datum, Oid};
 
 use super::invalidation::Watch;
 use super::keys::{Codec, EncodedKey};
 use super::layout::Layout;
-use super::memory::with_scratch;
+use super::memory::{Backend, with_scratch};
 use super::names;
 use super::number::Number;
 use super::relation::{Kind, Lock, Relation};
 use super::row::{Row, Slot};
-use super::store::Rows;
+
 use super::sys as port;
 use super::text::{allocated, from_server};
 
@@ -32,6 +33,9 @@ const TYPES: [Oid; 7] = [
 ];
 /// A longer key might have to be stored out of line.
 const LONGEST_KEY: usize = 1000;
+
+/// The table and its index, as last found and vetted.
+static FOUND: Backend<Option<(Rc<Watch>, Oid, Oid)>> = Backend::new(None);
 
 /// One table's totals for one purpose.
 #[derive(Clone, Copy)]
@@ -92,7 +96,16 @@ pub struct Store {
 impl Store {
     /// `None` under the SQL of a release that had none.
     pub fn open() -> Option<Self> {
-        let table = Relation::try_open(names::find_relation("croft", "totals")?, Lock::Write)?;
+        if let Some((watch, table, index)) = FOUND.with(|found| found.clone())
+            && !watch.is_stale()
+            && let Some(table) = Relation::try_open(table, Lock::Write)
+            && !watch.is_stale()
+        {
+            return Some(Self { table, index });
+        }
+        let (id, watch) = (names::find_relation("croft", "totals")?, Watch::new());
+        watch.relation(id);
+        let table = Relation::try_open(id, Lock::Write)?;
         let index = names::find_relation("croft", "totals_group")?;
         // SAFETY: the table is open, and each index is below its number of columns.
         let fits = unsafe {
@@ -102,6 +115,7 @@ impl Store {
                     .all(|index| (*port::attribute(columns, index)).atttypid == TYPES[index])
         };
         assert!(fits && table.kind() == Kind::Table, "croft.totals has been altered");
+        FOUND.replace(Some((Rc::new(watch), id, index)));
         Some(Self { table, index })
     }
 
@@ -330,28 +344,25 @@ impl Store {
     }
 }
 
-impl Rows {
-    /// Adds the first `width` columns of `keys`, and then `sums`, to a store whose layout is `layout`.
-    pub fn push_with_sums(
-        &self,
-        layout: &std::rc::Rc<Layout>,
-        keys: Option<Row>,
-        width: usize,
-        sums: &[Number],
-    ) {
-        let row_type = &layout.row_type;
-        assert!(width + sums.len() == row_type.width() && (keys.is_some() || width == 0));
-        assert!(
-            (width..row_type.width()).all(|index| row_type.type_at(index) == Some(sys::NUMERICOID))
-        );
-        keys.iter().for_each(|keys| row_type.require_leading(*keys, width));
-        with_scratch(|| {
-            let values = (0..width)
-                .map(|index| keys?.datum(index))
-                .chain(sums.iter().map(|sum| Some(sum.datum())));
-            let mut slot = Slot::for_values(layout);
-            // SAFETY: the values have just been shown to be what the layout describes.
-            self.push(unsafe { slot.fill(values) });
-        });
-    }
+/// Shows `visit` a row of the first `width` columns of `keys`, and then `sums`, which `layout` describes.
+pub fn with_sums<T>(
+    layout: &Rc<Layout>,
+    (keys, width): (Option<Row>, usize),
+    sums: &[Number],
+    visit: impl FnOnce(Row) -> T,
+) -> T {
+    let row_type = &layout.row_type;
+    assert!(width + sums.len() == row_type.width() && (keys.is_some() || width == 0));
+    assert!(
+        (width..row_type.width()).all(|index| row_type.type_at(index) == Some(sys::NUMERICOID))
+    );
+    keys.iter().for_each(|keys| row_type.require_leading(*keys, width));
+    with_scratch(|| {
+        let values = (0..width)
+            .map(|index| keys?.datum(index))
+            .chain(sums.iter().map(|sum| Some(sum.datum())));
+        let mut slot = Slot::for_values(layout);
+        // SAFETY: the values have just been shown to be what the layout describes.
+        visit(unsafe { slot.fill(values) })
+    })
 }

@@ -51,16 +51,20 @@ impl Search {
             let passes = |suspect: Suspect| {
                 !thorough && attempt(|| self.passes(check, suspect, snapshot)) == Ok(true)
             };
+            let pivot_passes = |pivot: &Pivot| {
+                during(pivot.moment.as_deref(), || passes(Suspect { pivot: Some(pivot), ..whole }))
+            };
             let walked;
             let pivots = match reach {
                 PartReach::Whole => None,
                 PartReach::Load if passes(whole) => continue,
-                PartReach::Load => {
+                PartReach::Pivots(pivots) if !part.is_mirrored(check) => Some(pivots),
+                PartReach::Pivots(pivots) if pivots.iter().all(pivot_passes) => continue,
+                PartReach::Load | PartReach::Pivots(_) => {
                     walked =
                         attempt(|| walker().pivots(&Self::changed(changes, *index))).ok().flatten();
                     walked.as_ref()
                 }
-                PartReach::Pivots(pivots) => Some(pivots),
             };
             let Some(pivots) = pivots else {
                 verdicts.extend(self.unless_proved(

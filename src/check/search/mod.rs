@@ -45,6 +45,8 @@ pub struct Part {
     /// The lock space for the whole part. Each edge has one of those after it.
     pub space: usize,
     may_fail: bool,
+    /// A new row that makes another fail also fails itself.
+    is_symmetric: bool,
     programs: RefCell<BTreeMap<(usize, Job), Compiled>>,
 }
 
@@ -135,7 +137,16 @@ impl Search {
             is_mutable |= described.is_mutable;
             let (may_fail, spaces) = (plan.may_fail(), plan.order.len().max(1));
             let programs = RefCell::default();
-            parts.push(Part { plan, fields: described.fields, stores, space, may_fail, programs });
+            let is_symmetric = described.is_symmetric && !described.is_mutable;
+            parts.push(Part {
+                plan,
+                fields: described.fields,
+                stores,
+                space,
+                may_fail,
+                is_symmetric,
+                programs,
+            });
             space += spaces;
         }
         Self { violations, parts, is_mutable, fingerprint: fingerprint.finish() }

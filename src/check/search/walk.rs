@@ -23,6 +23,7 @@ use crate::pg::query::{Snapshot, input_name};
 use crate::pg::relation::{self, Lock, Relation};
 use crate::pg::session;
 use crate::pg::store::Rows;
+use crate::rule::OnFailure;
 
 /// For more, all keys are locked rather than the rows read that would tell which.
 const MANY_ROWS: u64 = 1000;
@@ -131,6 +132,13 @@ impl Search {
 }
 
 impl Part {
+    /// If the written rows pass as pivots, then so do all that they join to. So a walk that takes
+    /// locks leaves those out, and can only prove a pass.
+    pub(super) fn is_mirrored(&self, check: &Check) -> bool {
+        let options = check.options();
+        self.is_symmetric && options.on_failure == OnFailure::Abort && !options.allow_existing
+    }
+
     fn is_load(&self, check: &Check, changed: &[(usize, &Rows)]) -> bool {
         let rows = changed.iter().map(|(_, rows)| rows.len()).max().unwrap_or(0);
         // New rows at the root, and nothing to read on the way down, are one query as it is.
@@ -235,6 +243,15 @@ impl<'a> Walker<'a> {
         for &node in plan.order.iter().rev() {
             let Some((all, is_changed)) = waiting.remove(&node) else { continue };
             let rows = self.merged(node, all);
+            if let Some(edge) = plan.nodes[node].edge()
+                && self.locker.is_some()
+                && self.part.is_mirrored(self.check)
+                && let Some((same, _)) = waiting.get(&edge.node(End::Parent))
+                && same.iter().map(Rows::len).sum::<u64>() >= rows.len()
+            {
+                self.leave(edge, End::Child, &rows, true);
+                continue;
+            }
             let Some(edge) = plan.nodes[node].edge().filter(|_| !plan.nodes[node].is_pivot) else {
                 pivots.push(self.pivot(node, rows));
                 continue;

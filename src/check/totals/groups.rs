@@ -8,11 +8,10 @@ use crate::check::queries::{PlanKey, Purpose};
 use crate::pg::error::attempt;
 use crate::pg::lock::{self, Mode, Target};
 use crate::pg::number::Number;
-use crate::pg::program::Program;
 use crate::pg::query::{Inputs, Snapshot};
 use crate::pg::row::Row;
 use crate::pg::store::Rows;
-use crate::pg::totals::{Entry, Store, StoredKey};
+use crate::pg::totals::{Entry, Store, StoredKey, with_sums};
 
 /// For more rows, the kept groups are listed, and not looked for one by one.
 const FEW_ROWS: u64 = 512;
@@ -94,11 +93,17 @@ impl Totals {
     pub fn count(&self, check: &Check, changes: &[(bool, &Rows)], may_prove: bool) -> bool {
         let Some(store) = &self.has_any(check).then(Store::open).flatten() else { return false };
         // A value that cannot be computed is no reason to refuse the write: its row may be gone again.
-        let Ok((groups, are_all_kept)) = attempt(|| self.net_changes(check, store, changes)) else {
+        let mut groups = None;
+        let is_proved = attempt(|| {
+            let (changed, are_all_kept) = self.net_changes(check, store, changes);
+            let changed = groups.insert(changed);
+            may_prove && are_all_kept && self.will_pass(check, store, changed)
+        }) == Ok(true);
+        let Some(groups) = groups else {
             stamp::mark(self.table.id);
             return false;
         };
-        let is_proved = may_prove && are_all_kept && self.will_pass(check, store, &groups);
+
         let shelf = self.shelf(check);
         for (entries, change) in groups {
             if becomes_small(&entries, &change) && try_delete_bases(store, &entries) {
@@ -121,21 +126,14 @@ impl Totals {
         let Some(stamp) = self.failure_sql.as_ref().and_then(|_| self.stamp(check, store)) else {
             return false;
         };
-        let rows = Rows::new(&self.sums_layout);
-        for (entries, change) in groups {
-            let Kept::Sums(mut sums) = Kept::of(entries, stamp) else { return false };
-            Number::add_all(&mut sums, change, true);
-            if !are_usable(&sums) {
-                return false;
-            }
-            rows.push_with_sums(&self.sums_layout, None, 0, &sums);
-        }
-        let none_fails = |program: &mut Program| {
-            let mut passes = true;
-            rows.for_each(|sums| passes &= program.run(sums).boolean(0) != Some(true));
-            passes
-        };
-        attempt(|| self.with_program(check, Reading::Failure, none_fails)) == Ok(true)
+        self.with_program(check, Reading::Failure, |program| {
+            groups.iter().all(|(entries, change)| {
+                let Kept::Sums(mut sums) = Kept::of(entries, stamp) else { return false };
+                Number::add_all(&mut sums, change, true);
+                let passes = |sums: Row| program.run(sums).boolean(0) != Some(true);
+                are_usable(&sums) && with_sums(&self.sums_layout, (None, 0), &sums, passes)
+            })
+        })
     }
 
     /// With whether every row's group is among them.

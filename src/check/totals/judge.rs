@@ -12,7 +12,7 @@ use crate::pg::layout::Adapter;
 use crate::pg::number::Number;
 use crate::pg::query::counting_rows;
 use crate::pg::store::Rows;
-use crate::pg::totals::Store;
+use crate::pg::totals::{Store, with_sums};
 
 /// A subquery goes through all of them for each row, and each that is not kept takes a query.
 const MOST_GROUPS: usize = 512;
@@ -168,7 +168,7 @@ impl Judge<'_> {
             };
             is_whole &= sums.is_some();
             if let Some(sums) = sums.filter(|sums| sums[0].as_integer() > 0) {
-                rows.push_with_sums(&totals.layout, keys, totals.key_count(), &sums);
+                with_sums(&totals.layout, (keys, totals.key_count()), &sums, |row| rows.push(row));
             }
         });
         is_whole.then_some(Summary { totals, rows })

@@ -2,6 +2,7 @@
 
 mod compare;
 mod describe;
+mod mirror;
 mod normal;
 mod offenders;
 mod scalar;
@@ -35,6 +36,8 @@ pub struct Part {
     pub fields: Vec<Field>,
     /// A function in it can give another result for the same rows.
     pub is_mutable: bool,
+    /// It looks for pairs of one table's rows, and finds each in both orders.
+    pub is_symmetric: bool,
 }
 
 /// A mention of a table, and a SELECT in the table's layout that is to stand in its place.
@@ -51,6 +54,7 @@ impl Violations {
         // SAFETY: each part is an analysed SELECT, and nothing that is returned points into it.
         with_scratch(|| unsafe {
             let part = |(query, fields): (*mut sys::Query, _)| Part {
+                is_symmetric: mirror::is_symmetric(query),
                 select: describe::describe(query),
                 fields,
                 is_mutable: sys::contain_mutable_functions(query.cast()),

@@ -6,6 +6,7 @@ mod everywhere;
 mod harmless;
 mod notices;
 mod samples;
+mod symmetric;
 
 use croft_tests::*;
 
