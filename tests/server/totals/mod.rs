@@ -1,5 +1,6 @@
 //! The totals of large groups: what they save, and that they never decide a verdict wrongly.
 
+mod allowance;
 mod cost;
 mod random;
 mod servers;
