@@ -7,17 +7,14 @@ use crate::table::thousands;
 
 const RULE: &str = "per_group(account, sum(amount) >= 0)";
 const OVERDRAFT: &str = "INSERT INTO entries (account, amount) VALUES (1, -1e12)";
+const WITHDRAWAL: &str = "INSERT INTO entries (account, amount) VALUES (1, -0.01); COMMIT";
 const CLIENTS: u64 = 8;
 
 pub fn groups(scale: Scale) -> Vec<Group> {
     let commits = scale.of(3_000);
-    let withdrawals = |entries: u64| {
-        let work = in_server(
-            1,
-            commits,
-            "INSERT INTO entries (account, amount) VALUES (1, -0.01); COMMIT",
-        );
-        Side { work: Work::quiet(work), ..account(entries, commits) }
+    let withdrawals = |entries: u64| Side {
+        work: Work::quiet(in_server(1, commits, WITHDRAWAL)),
+        ..account(entries, commits)
     };
     let line = |name: &str, entries: u64, peer: Side| {
         let work = format!("withdrawals from an account of {} entries", thousands(entries));
@@ -27,6 +24,7 @@ pub fn groups(scale: Scale) -> Vec<Group> {
     vec![
         line("totals-size", large, checked(withdrawals(100)).labelled("of 100")),
         line("totals-trigger", medium, balance_row(withdrawals(medium))),
+        aged(&checked(withdrawals(100_000)), [large, scale.of(1_000)]),
         deposits(medium, scale.of(100)),
         average([scale.of(5_000_000), scale.of(50_000)], commits),
     ]
@@ -63,6 +61,18 @@ fn balance_row(side: Side) -> Side {
     )
     .proved_by([Step::new(OVERDRAFT, Expect::Error("23514"))])
     .labelled("a balance row with a `CHECK`, kept by a trigger")
+}
+
+/// What is kept must still fit one page, besides its index.
+fn aged(account: &Side, [many, few]: [u64; 2]) -> Group {
+    let after = |writes: u64| {
+        let mut side = account.clone().then(in_server(1, writes, WITHDRAWAL));
+        side.verify.push(Step::value("SELECT pg_relation_size('croft.totals')", "8192"));
+        side
+    };
+    let work = format!("withdrawals after {} others", thousands(many));
+    let peer = after(few).labelled(&format!("after {}", thousands(few)));
+    Group::new(5, [Line::time("totals-age", &work, &after(many), &peer).at_most(1.5)])
 }
 
 fn deposits(entries: u64, each: u64) -> Group {
