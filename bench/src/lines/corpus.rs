@@ -41,8 +41,8 @@ fn side(domain: &Domain, rule: &Rule, size: u64) -> Side {
             side.then(table.create().replacen("TABLE", "UNLOGGED TABLE", 1)).then(table.fill(size));
     }
     let follow_advice = format!(
-        "DO $$DECLARE advice text; BEGIN
-             FOREACH advice IN ARRAY ARRAY({}) LOOP EXECUTE advice; END LOOP;
+        "DO $$DECLARE step text; BEGIN
+             FOREACH step IN ARRAY ARRAY({}) LOOP EXECUTE step; END LOOP;
          END$$",
         rule.advice_sql()
     );
