@@ -67,12 +67,13 @@ impl fmt::Debug for SqlState {
     }
 }
 
-/// The schema, table and constraint fields of an error.
+/// The schema, table, constraint and column fields of an error.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Origin {
     pub schema: String,
     pub table: String,
     pub constraint: String,
+    pub column: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -51,6 +51,8 @@ pub struct Compiled {
     /// The columns of the keys and the filter.
     pub key_columns: Vec<i16>,
     pub role: Option<Oid>,
+    /// What its default name is made of.
+    pub name_stem: String,
     /// It may reach code that resolves names or changes settings.
     pub runs_user_code: bool,
     /// An error in it can be caught without a subtransaction.
@@ -105,6 +107,7 @@ impl Compiled {
             allows_existing,
             conjuncts,
             role: store::role_of(table.id, definition),
+            name_stem: trees.name_stem(table),
             runs_user_code: runs_user_code(&contents),
             is_pure: is_pure(&contents),
             contents,
@@ -153,6 +156,14 @@ impl Compiled {
 
     pub fn keys(&self) -> &[Term] {
         &self.terms[..self.key_count]
+    }
+
+    /// The names of the columns in the terms, in order of first mention.
+    pub fn named_columns(&self, table: &Table) -> Vec<String> {
+        let mut seen = BTreeSet::new();
+        let numbers =
+            self.terms.iter().flat_map(|term| &term.columns).filter(|it| seen.insert(**it));
+        numbers.filter_map(|it| table.layout.column(*it)).map(|it| it.name.clone()).collect()
     }
 
     pub fn is_row_rule(&self) -> bool {

@@ -96,7 +96,11 @@ impl Check {
                 schema: table.schema.clone(),
                 table: table.name.clone(),
                 name: definition.name.clone(),
+                is_named: compiled
+                    .as_ref()
+                    .is_ok_and(|it| !names::is_made_of(&definition.name, &it.name_stem)),
                 rule: definition.rule.clone(),
+                columns: compiled.iter().flat_map(|it| it.named_columns(table)).collect(),
                 on_failure: definition.options.on_failure,
                 code: form.properties().sql_state,
                 message: definition.options.message.clone(),

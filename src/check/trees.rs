@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::form::Form;
 use crate::catalog::definition::Bound;
+use crate::catalog::table::Table;
 use crate::error::{Error, Result};
 use crate::pg;
 use crate::pg::binder::{Binder, Expect};
@@ -69,6 +70,18 @@ impl Trees {
             .into_iter()
             .for_each(|expression| expression.add_contents(&mut contents));
         contents
+    }
+
+    /// The form and its columns, of which the default name is made.
+    pub fn name_stem(&self, table: &Table) -> String {
+        let columns = self.rule.terms.iter().flat_map(|each| each.contents().columns);
+        let mut words = vec![self.form.properties().stem];
+        for column in columns.filter_map(|number| table.layout.column(number)) {
+            if !words[1..].contains(&column.name.as_str()) {
+                words.push(&column.name);
+            }
+        }
+        words.join("_")
     }
 
     fn calls(&self) -> Vec<String> {

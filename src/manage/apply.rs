@@ -146,17 +146,10 @@ fn place(editor: &Editor, mut new: Definition, reserved: &[String]) -> Definitio
     let checks = &editor.installed.checks;
     new.position = checks.iter().map(|check| check.definition.position).max().unwrap_or(0) + 1;
     if new.name.is_empty() {
-        let trees = editor.trees(&new);
-        let columns = trees.rule.terms.iter().flat_map(|each| each.contents().columns);
-        let mut words = vec![trees.form.properties().stem];
-        for column in columns.filter_map(|number| editor.table.layout.column(number)) {
-            if !words[1..].contains(&column.name.as_str()) {
-                words.push(&column.name);
-            }
-        }
+        let stem = editor.trees(&new).name_stem(&editor.table);
         let in_use = checks.iter().map(|check| &check.definition.name).chain(reserved);
         let taken: HashSet<&str> = in_use.map(String::as_str).collect();
-        new.name = names::unused(&words.join("_"), |name| taken.contains(name));
+        new.name = names::unused(&stem, |name| taken.contains(name));
     }
     new
 }

@@ -34,16 +34,17 @@ impl Error {
     /// pgrx's own reports cannot set the table and constraint fields, or convert encodings.
     fn send(&self, level: u32) {
         let origin = self.origin.as_deref();
-        let texts: [Option<CString>; 6] = [
+        let texts: [Option<CString>; 7] = [
             Some(&self.message),
             self.detail.as_ref(),
             self.hint.as_ref(),
             origin.map(|origin| &origin.schema),
             origin.map(|origin| &origin.table),
             origin.map(|origin| &origin.constraint),
+            origin.and_then(|origin| origin.column.as_ref()),
         ]
         .map(|text| text.map(|text| to_message(text)));
-        let [message, detail, hint, schema_name, table_name, constraint_name] = texts
+        let [message, detail, hint, schema_name, table_name, constraint_name, column_name] = texts
             .each_ref()
             .map(|text| text.as_ref().map_or(ptr::null_mut(), |text| text.as_ptr().cast_mut()));
         let sixbits = self.code.0.iter().rev().map(|char| c_int::from(char - b'0'));
@@ -59,6 +60,7 @@ impl Error {
             schema_name,
             table_name,
             constraint_name,
+            column_name,
             ..Default::default()
         };
         // SAFETY: the server copies the strings, apart from the two static ones.
@@ -176,6 +178,7 @@ fn examine(taken: Taken, wanted: impl FnOnce(SqlState, u32) -> bool) -> Error {
             schema: optional((*data).schema_name).unwrap_or_default(),
             table: optional((*data).table_name).unwrap_or_default(),
             constraint,
+            column: optional((*data).column_name),
         });
         let error = Error {
             code,

@@ -96,13 +96,22 @@ pub fn fitted(name: &str, suffix: Option<&str>) -> String {
 
 /// `stem`, or `stem1`, `stem2` and so on, as PostgreSQL numbers names on a clash.
 pub fn unused(stem: &str, is_taken: impl Fn(&str) -> bool) -> String {
-    let numbered = (1_u32..).map(|number| {
-        let fitting = fitted(stem, Some(&number.to_string()));
-        let (stem, number) = fitting.rsplit_once('_').expect("the suffix follows an underscore");
-        format!("{stem}{number}")
-    });
+    let numbered = (1_u32..).map(|number| numbered(stem, &number.to_string()));
     let mut candidates = std::iter::once(fitted(stem, None)).chain(numbered);
     candidates.find(|name| !is_taken(name)).expect("the numbers do not run out")
+}
+
+fn numbered(stem: &str, number: &str) -> String {
+    let fitting = fitted(stem, Some(number));
+    let (stem, number) = fitting.rsplit_once('_').expect("the suffix follows an underscore");
+    format!("{stem}{number}")
+}
+
+/// Whether [`unused`] could have made `name` of `stem`, among fewer than 10,000 others.
+pub fn is_made_of(name: &str, stem: &str) -> bool {
+    let digits = name.bytes().rev().take_while(u8::is_ascii_digit).take(4).count();
+    name == fitted(stem, None)
+        || (1..=digits).any(|digits| name == numbered(stem, &name[name.len() - digits..]))
 }
 
 /// What we need to know of a function that a rule or a trigger calls.

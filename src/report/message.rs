@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Verdict, grouped};
-use crate::error::{Error, Origin, SqlState};
+use crate::error::{Error, Origin, SqlState, shorten};
 
 #[derive(Clone, Copy)]
 pub struct Format {
@@ -126,6 +126,11 @@ fn headline(verdict: &Verdict, severity: &str) -> Error {
         schema: label.schema.clone(),
         table: label.table.clone(),
         constraint: label.name.clone(),
+        column: label
+            .columns
+            .first()
+            .filter(|_| label.columns.len() == 1 && verdict.error().is_none_or(blames_rows))
+            .cloned(),
     }));
     error
 }
@@ -146,6 +151,7 @@ fn advice(verdict: &Verdict, occasion: Occasion) -> String {
 fn detail_text(failures: &[&Verdict], effect: Option<&str>, format: Format) -> String {
     let first = &failures[0];
     let mut lines = first.sample.visible().lines(format.ellipsis);
+    lines.extend(first.label.is_named.then(|| format!("check: {}", shorten(&first.label.name))));
     lines.extend(failures[1..].iter().map(|other| {
         match other.label.table_id == first.label.table_id {
             true => format!("also failing: {}", other.summary()),
@@ -163,6 +169,8 @@ fn detail_json(verdict: &Verdict, severity: &str, judged: &[&Verdict]) -> Value 
             "check": each.label.rule,
             "ok": each.ok(),
             "failing": each.failing,
+            "message": each.message(),
+            "columns": each.label.columns,
         })
     });
     json!({
@@ -196,7 +204,9 @@ mod tests {
             schema: "public".into(),
             table: "open_issues".into(),
             name: "n".into(),
+            is_named: false,
             rule: rule.into(),
+            columns: Vec::new(),
             on_failure: OnFailure::Abort,
             code: SqlState::NOT_NULL_VIOLATION,
             message: None,

@@ -22,7 +22,11 @@ pub struct Label {
     pub schema: String,
     pub table: String,
     pub name: String,
+    /// The name is not the default one.
+    pub is_named: bool,
     pub rule: String,
+    /// Those of its table that the rule names, apart from its filter.
+    pub columns: Vec<String>,
     pub on_failure: OnFailure,
     pub code: SqlState,
     pub message: Option<String>,

@@ -211,10 +211,14 @@ fn the_json_detail_holds_every_verdict() {
             "code": "CHECK_FAILED", "severity": "error", "name": "not_null_author",
             "check": "not_null(author)", "failing": 3, "checked": 4211, "scope": "batch",
             "results": [
-                {"name": "not_null_author", "check": "not_null(author)", "ok": false, "failing": 3},
-                {"name": "check_title", "check": "length(title) > 0", "ok": true, "failing": 0},
-                {"name": "unique_url", "check": "unique(url)", "ok": false, "failing": 2},
-                {"name": "check_votes", "check": "votes >= 0", "ok": false, "failing": 1},
+                {"name": "not_null_author", "check": "not_null(author)", "ok": false, "failing": 3,
+                 "message": null, "columns": ["author"]},
+                {"name": "check_title", "check": "length(title) > 0", "ok": true, "failing": 0,
+                 "message": null, "columns": ["title"]},
+                {"name": "unique_url", "check": "unique(url)", "ok": false, "failing": 2,
+                 "message": null, "columns": ["url"]},
+                {"name": "check_votes", "check": "votes >= 0", "ok": false, "failing": 1,
+                 "message": null, "columns": ["votes"]},
             ],
         }),
     );
@@ -261,4 +265,30 @@ fn reporting_does_not_scan_the_table() {
         "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables WHERE relname = 't'",
     );
     assert!(read.parse::<u64>().unwrap() < 100, "{read} rows were read");
+}
+
+#[test]
+fn a_form_can_mark_every_field_at_once() {
+    let db = Db::new("CREATE TABLE t (email text, starts int, ends int, gone bool)");
+    db.add_with("t", "email LIKE '%@%'", "filter => 'NOT gone', message => 'Give an address.'");
+    db.add_with("t", "ends > starts AND ends < 9", "message => 'End later.'");
+    db.run(JSON);
+    let error = db.rejects("INSERT INTO t VALUES ('x', 2, 1, false)");
+    assert_eq!(error.column, "email");
+    let results = &error.json()["results"];
+    assert_has(&results[0], json!({"message": "Give an address.", "columns": ["email"]}));
+    assert_has(&results[1], json!({"message": "End later.", "columns": ["ends", "starts"]}));
+    assert_eq!(db.rejects("INSERT INTO t VALUES ('a@b', 2, 1, false)").column, "");
+}
+
+#[test]
+fn the_detail_gives_only_a_name_that_the_owner_chose() {
+    let db = Db::new("CREATE TABLE t (a1 int)");
+    db.add("t", "a1 <> 1");
+    assert_eq!(db.add("t", "a1 <> 2"), "check_a11");
+    db.add_with("t", "a1 <> 3", "name => 'not three'");
+    let detail = |value: u8| db.rejects(&format!("INSERT INTO t VALUES ({value})")).detail;
+    assert_eq!(detail(1), "  a1=1\nNothing was written.");
+    assert_eq!(detail(2), "  a1=2\nNothing was written.");
+    assert_eq!(detail(3), "  a1=3\ncheck: not three\nNothing was written.");
 }

@@ -32,6 +32,7 @@ pub struct Report {
     pub schema: String,
     pub table: String,
     pub constraint: String,
+    pub column: String,
     /// For an error, the notices sent before it.
     pub notices: Vec<Report>,
 }
@@ -50,6 +51,7 @@ impl Report {
             schema: text(error.schema()),
             table: text(error.table()),
             constraint: text(error.constraint()),
+            column: text(error.column()),
             notices: Vec::new(),
         }
     }
