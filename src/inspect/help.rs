@@ -19,6 +19,7 @@ const PAGES: &[(&str, &str)] = &pages![
     "specs",
     "operating",
     "clients",
+    "cookbook",
     "install",
     "comparison",
     "performance",

@@ -1,4 +1,4 @@
-//! The examples for Django, dbt and PgBouncer, each run by the real program.
+//! The examples for Django, SQLAlchemy, Node, dbt and PgBouncer, each run by the real program.
 
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -10,16 +10,19 @@ fn example(name: &str) -> PathBuf {
     project_root().join("examples").join(name)
 }
 
-/// A program of the examples' virtual environment, aimed at `db` as `role`.
+/// A program that connects to `db` as `role`.
+fn client(db: &Db, role: &str, program: &Path) -> Command {
+    let mut command = Command::new(program);
+    command.env("PGHOST", db.cluster.socket_dir()).env("PGDATABASE", &db.name).env("PGUSER", role);
+    command
+}
+
+/// A program of the examples' virtual environment.
 fn python_client(db: &Db, role: &str, program: &str) -> Command {
     let venv = env::var_os("CROFT_CLIENTS").expect("run these tests with `make test`");
-    let mut command = Command::new(Path::new(&venv).join("bin").join(program));
-    command
-        .env("PGHOST", db.cluster.socket_dir())
-        .env("PGDATABASE", &db.name)
-        .env("PGUSER", role)
-        // Keeps compiled files out of the checkout.
-        .env("PYTHONPYCACHEPREFIX", Path::new(&venv).join("pycache"));
+    let mut command = client(db, role, &Path::new(&venv).join("bin").join(program));
+    // Keeps compiled files out of the checkout.
+    command.env("PYTHONPYCACHEPREFIX", Path::new(&venv).join("pycache"));
     command
 }
 
@@ -49,6 +52,56 @@ fn django_passes_its_own_tests() {
     let db = Db::bare();
     let ran = django(&db, "postgres", &["test", "--no-input"]);
     assert!(ran.success && ran.stderr.contains("Ran 7 tests"), "{}", ran.stderr);
+}
+
+fn in_sqlalchemy(db: &Db, program: &str, arguments: &[&str]) -> Ran {
+    run(python_client(db, "owner", program).current_dir(example("sqlalchemy")).args(arguments))
+}
+
+#[test]
+fn alembic_migrates_forwards_and_back_and_writes_the_same_as_a_script() {
+    let checks = "SELECT name, rule, on_failure, message FROM croft.checks WHERE enforced";
+    let db = Db::new("");
+    in_sqlalchemy(&db, "alembic", &["upgrade", "head"]).ok();
+    let added = db.rows(checks);
+    assert_eq!(added.len(), 5);
+    db.rejects("INSERT INTO members (email, age) VALUES ('ada', 30)").by("email_shape");
+
+    let offline = Db::new("");
+    offline.run(&in_sqlalchemy(&offline, "alembic", &["upgrade", "head", "--sql"]).ok());
+    assert_eq!(offline.rows(checks), added);
+
+    in_sqlalchemy(&db, "alembic", &["downgrade", "0001"]).ok();
+    assert_eq!(db.count("croft.checks"), 0);
+}
+
+#[test]
+fn sqlalchemy_passes_its_own_tests() {
+    let ran = in_sqlalchemy(&Db::new(""), "pytest", &["-q", "-p", "no:cacheprovider"]);
+    assert!(ran.success && ran.stdout.contains("13 passed"), "{}{}", ran.stdout, ran.stderr);
+}
+
+fn node(db: &Db, arguments: &[&str]) -> Ran {
+    run(client(db, "owner", Path::new("node")).current_dir(example("node")).args(arguments))
+}
+
+#[test]
+fn knex_migrates_forwards_and_back_as_the_owner() {
+    let db = Db::new("");
+    node(&db, &["node_modules/.bin/knex", "migrate:latest"]).ok();
+    assert_eq!(
+        db.rows("SELECT name FROM croft.checks WHERE enforced ORDER BY name"),
+        ["adult", "email_free", "email_shape", "seats"]
+    );
+    db.rejects("INSERT INTO members (email, age) VALUES ('ada', 30)").by("email_shape");
+    node(&db, &["node_modules/.bin/knex", "migrate:down"]).ok();
+    assert_eq!((db.count("croft.checks"), db.count("members")), (0, 0));
+}
+
+#[test]
+fn node_passes_its_own_tests() {
+    let ran = node(&Db::new(""), &["--test", "--test-reporter=tap", "app.test.js"]);
+    assert!(ran.success && ran.stdout.contains("# pass 8\n"), "{}{}", ran.stdout, ran.stderr);
 }
 
 fn dbt_run(db: &Db, scratch: &Path) -> Ran {

@@ -1,12 +1,14 @@
 """All that a Django project needs for croft_checks. Copy it into yours."""
 
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
 from django.db import IntegrityError, connection, migrations, transaction
+from django.db.models import Model
 
 
-def add_check(table, name, rule, message=None):
+def add_check(table: str, name: str, rule: str, message: str | None = None) -> migrations.RunSQL:
     """A reversible migration operation."""
     add = "SELECT croft.add_check(%s, %s, name => %s, message => %s)"
     return migrations.RunSQL(
@@ -15,14 +17,14 @@ def add_check(table, name, rule, message=None):
     )
 
 
-def check_now():
+def check_now() -> None:
     """Judges the checks that would otherwise wait for the commit."""
     with connection.cursor() as cursor:
         cursor.execute("SELECT croft.check_now()")
 
 
 @contextmanager
-def validated(fields=None):
+def validated(fields: Mapping[str, str] | None = None) -> Iterator[None]:
     """Undoes a block that breaks a check, and raises ValidationError.
 
     `fields` maps a check's name to the field that its error belongs to.
@@ -32,15 +34,15 @@ def validated(fields=None):
             yield
             check_now()
     except IntegrityError as error:
-        report = error.__cause__.diag
-        if not report.message_primary.startswith("CHECK_FAILED"):
+        report = getattr(error.__cause__, "diag", None)
+        if report is None or not report.message_primary.startswith("CHECK_FAILED"):
             raise
         field = (fields or {}).get(report.constraint_name, NON_FIELD_ERRORS)
         problem = ValidationError(report.message_hint, code=report.constraint_name)
         raise ValidationError({field: problem}) from error
 
 
-def allow_flush(*models):
+def allow_flush(*models: type[Model]) -> None:
     """Lets this connection empty tables that have `min_rows` or `whole_table` checks."""
     with connection.cursor() as cursor:
         for model in models:

@@ -18,7 +18,10 @@ class RolledBack(TestCase):
         Posting.objects.create(entry=1, account=self.ada, cents=cents)
 
     def test_a_failure_becomes_an_error_on_its_field(self):
-        for email, message in [("ADA@example.com", "That address is taken."), ("ada", "Enter an email address.")]:
+        for email, message in [
+            ("ADA@example.com", "That address is taken."),
+            ("ada", "Enter an email address."),
+        ]:
             with self.assertRaises(ValidationError) as caught:
                 with validated({"email_free": "email", "email_shape": "email"}):
                     Account.objects.create(email=email)
@@ -38,7 +41,9 @@ class RolledBack(TestCase):
     def test_an_unbalanced_entry_is_found_without_a_commit(self):
         with self.assertRaises(ValidationError) as caught, validated():
             self.post(500)
-        self.assertEqual(caught.exception.message_dict, {NON_FIELD_ERRORS: ["The entry does not balance."]})
+        self.assertEqual(
+            caught.exception.message_dict, {NON_FIELD_ERRORS: ["The entry does not balance."]}
+        )
         self.assertEqual(Posting.objects.count(), 0)
 
     def test_django_judges_pending_checks_as_it_does_foreign_keys(self):

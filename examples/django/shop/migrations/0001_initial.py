@@ -11,14 +11,24 @@ class Migration(migrations.Migration):
         migrations.CreateModel(
             "Account",
             [
-                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
                 ("email", models.TextField()),
             ],
         ),
         migrations.CreateModel(
             "Posting",
             [
-                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
                 ("entry", models.IntegerField(db_index=True)),
                 ("account", models.ForeignKey("shop.account", on_delete=models.CASCADE)),
                 ("cents", models.IntegerField()),

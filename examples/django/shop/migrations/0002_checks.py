@@ -10,5 +10,10 @@ class Migration(migrations.Migration):
         add_check("shop_account", "email_shape", "email LIKE '%@%'", "Enter an email address."),
         add_check("shop_account", "email_free", "unique(lower(email))", "That address is taken."),
         add_check("shop_account", "some_account", "min_rows(1)", "The last account must stay."),
-        add_check("shop_posting", "balanced", "per_group(entry, sum(cents) = 0)", "The entry does not balance."),
+        add_check(
+            "shop_posting",
+            "balanced",
+            "per_group(entry, sum(cents) = 0)",
+            "The entry does not balance.",
+        ),
     ]
