@@ -19,6 +19,10 @@ CREATE FUNCTION croft.add_check(
 LANGUAGE c AS 'MODULE_PATHNAME', 'croft_add_check';
 COMMENT ON FUNCTION croft.add_check IS 'Adds a check to a table, or edits it, and returns its name.';
 
+CREATE FUNCTION croft.alter_check(tbl regclass, name text, changes jsonb) RETURNS text
+LANGUAGE c AS 'MODULE_PATHNAME', 'croft_alter_check';
+COMMENT ON FUNCTION croft.alter_check IS 'Changes the listed options of a check, keeps the others, and returns its name.';
+
 CREATE FUNCTION croft.add_assertion(
     name text,
     condition text,

@@ -20,6 +20,10 @@ CREATE FUNCTION croft.drop_assertion(name text, if_exists boolean DEFAULT false,
 LANGUAGE c AS 'MODULE_PATHNAME', 'croft_drop_assertion';
 COMMENT ON FUNCTION croft.drop_assertion IS 'Drops the assertion with this name, looking along the search_path.';
 
+CREATE FUNCTION croft.alter_check(tbl regclass, name text, changes jsonb) RETURNS text
+LANGUAGE c AS 'MODULE_PATHNAME', 'croft_alter_check';
+COMMENT ON FUNCTION croft.alter_check IS 'Changes the listed options of a check, keeps the others, and returns its name.';
+
 CREATE FUNCTION croft.explain(tbl regclass, name text DEFAULT NULL)
 RETURNS TABLE (name text, written regclass, event text, reads text, waits_for text, advice text)
 LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME', 'croft_explain';
@@ -67,6 +71,7 @@ END
 $$;
 
 GRANT EXECUTE ON FUNCTION croft.void_totals, croft.add_assertion, croft.drop_assertion, croft.explain TO PUBLIC;
+GRANT EXECUTE ON FUNCTION croft.alter_check TO PUBLIC;
 
 ALTER FUNCTION croft.add_check RENAME TO earlier_add_check;
 CREATE FUNCTION croft.add_check(

@@ -4,9 +4,9 @@ use super::inspect::lint_record;
 use crate::catalog::table::{open_owned, require_checkable};
 use crate::error::{Error, SqlState, shorten};
 use crate::inspect;
-use crate::manage::apply;
 use crate::manage::apply::Applied;
 use crate::manage::diff::Action;
+use crate::manage::{alter, apply};
 use crate::pg::arguments::Jsonb;
 use crate::pg::call::Reply;
 use crate::pg::error::{OrRaise, attempt_only, rolled_back};
@@ -95,6 +95,19 @@ export!(
         let applied = change.apply(&requests);
         apply::apply(change.table, &loading, false, true);
         report(applied, Vec::new())
+    }
+);
+
+export!(
+    #[function(croft_alter_check)]
+    fn alter_check(tbl: Oid, name: String, changes: Jsonb) -> Reply {
+        let Change { table, shape, .. } = Change::new(tbl, false, false);
+        pg::require_room(spec::memory_for(&changes.0));
+        Reply::Value(alter::alter(table, &name, |check| {
+            let (request, as_load) = spec::altered(&check, &changes.0, &shape).or_raise();
+            require_role(&request, &shape);
+            (request, as_load)
+        }))
     }
 );
 

@@ -27,6 +27,15 @@ pub fn rewrite(table: Oid, check: &Stored) {
     watched_by(table).into_iter().for_each(relation::invalidate);
 }
 
+/// Stores a check that was called `old`. `ALTER TRIGGER` would lock readers out.
+pub fn rename(table: Oid, old: &str, check: &Stored, trigger: &str) {
+    let sql = "UPDATE pg_trigger SET tgname = $2::name WHERE oid = $1::oid";
+    spi::catalog(sql, &[&check.id, &trigger]);
+    let sql = "UPDATE croft.catalog SET name = $3 WHERE tbl = $1::oid AND name = $2";
+    spi::catalog(sql, &[&table, &old, &check.definition.name]);
+    rewrite(table, check);
+}
+
 /// Closes the gaps in the positions of `checks`, which are all of the table's, and stores each that
 /// has moved or is in an earlier format.
 pub fn renumber(table: Oid, checks: &mut [Stored]) {

@@ -182,6 +182,15 @@ impl Installed {
         name
     }
 
+    /// Gives the check under its new name, and the name that its trigger is to have.
+    pub fn rename(&mut self, old: &str, new: &str) -> (Stored, String) {
+        let trigger = self.claim_name(&format!("croft_check_{new}"));
+        let check = self.checks.iter_mut().find(|check| check.definition.name == old);
+        let check = check.expect("it has been looked up");
+        new.clone_into(&mut check.definition.name);
+        (check.clone(), trigger)
+    }
+
     /// Makes the trigger that carries a new check. It does nothing, but must fire on something: Citus
     /// sends no TRUNCATE trigger to a shard, and a WHEN clause would be compiled for each statement.
     pub fn carry(&mut self, relation: &Relation, definition: Definition) -> Stored {

@@ -211,15 +211,21 @@ fn runs_user_code(contents: &Contents) -> bool {
             .any(|read| Relation::open(*read, Lock::Read).kind() == Kind::View)
 }
 
-fn is_pure(contents: &Contents) -> bool {
+/// Whether it could tell of more than the relations that it names.
+pub(super) fn may_read_anything(contents: &Contents) -> bool {
+    let may_read = |id: &Oid| names::function(*id).volatility != b'i' && !only_computes(id);
+    runs_user_code(contents) || contents.functions.iter().any(may_read)
+}
+
+fn only_computes(id: &Oid) -> bool {
     // Among stable functions, those on dates and times depend on nothing but settings.
     const CLOCK: [&str; 6] = ["date", "time", "interval", "now", "extract", "age"];
-    let only_computes = |id: &Oid| {
-        let function = names::function(*id);
-        pg::is_built_in(*id)
-            && (function.volatility == b'i'
-                || CLOCK.iter().any(|stem| function.name.starts_with(stem)))
-    };
+    let function = names::function(*id);
+    pg::is_built_in(*id)
+        && (function.volatility == b'i' || CLOCK.iter().any(|stem| function.name.starts_with(stem)))
+}
+
+fn is_pure(contents: &Contents) -> bool {
     !contents.has_subquery
         && !contents.checks_a_domain
         && contents.functions.iter().all(only_computes)

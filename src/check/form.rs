@@ -88,6 +88,8 @@ pub enum Input<'a> {
         reach: &'a Reach,
         /// The counts of a check that passes will be shown, so no shortcut may blur them.
         previewing: bool,
+        /// A failure may yet be found to be no worse than what is allowed.
+        may_be_excused: bool,
         /// A form that must await another transaction puts it here, and is then asked again.
         rival: &'a Cell<Option<Rival>>,
     },

@@ -8,6 +8,7 @@ mod json;
 pub mod keys;
 mod lock_set;
 pub mod locker;
+pub mod observed;
 pub mod queries;
 pub mod reference;
 pub mod resources;
@@ -57,6 +58,7 @@ pub struct Check {
     /// On the tables whose indexes are in the resources.
     indexed_tables: Watch,
     plans: Plans,
+    measures: OnceCell<Vec<observed::Measure>>,
     pub keys: Reusable<Keys>,
     /// For a form whose subject is the table.
     pub holds_when_empty: OnceCell<bool>,
@@ -112,6 +114,7 @@ impl Check {
             resources: OnceCell::new(),
             indexed_tables: Watch::new(),
             plans: Plans::default(),
+            measures: OnceCell::new(),
             keys: Reusable::default(),
             holds_when_empty: OnceCell::new(),
             may_make_totals: Cell::new(false),

@@ -4,16 +4,16 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::Check;
 use super::compiled::{Compiled, Term};
 use super::search::Part;
+use super::{Check, observed};
 use crate::error::{SqlState, cut};
 use crate::pg::error::attempt;
 use crate::pg::row::Row;
 use crate::pg::{
     Oid, session, {self},
 };
-use crate::report::{Cell, Finding, Sample, VALUE_CHARS, Verdict};
+use crate::report::{ANY_COLUMN, Cell, Finding, OWNER_ONLY, Sample, VALUE_CHARS, Verdict};
 use crate::{rule, settings};
 
 struct Field {
@@ -26,6 +26,7 @@ struct Field {
 /// Does no work until the first failing row.
 pub struct Sampler {
     groups: bool,
+    observes: bool,
     limit: usize,
     fields: Vec<Field>,
     sample: Sample,
@@ -36,15 +37,16 @@ impl Sampler {
     pub fn of_rows() -> Self {
         Self {
             groups: false,
+            observes: false,
             limit: settings::SAMPLE_ROWS.get() as usize,
             fields: Vec::new(),
             sample: Sample::default(),
         }
     }
 
-    /// For rows that start with a group's keys.
-    pub fn of_groups() -> Self {
-        Self { groups: true, ..Self::of_rows() }
+    /// For rows that start with a group's keys. If it `observes`, each one kept takes a query.
+    pub fn of_groups(observes: bool) -> Self {
+        Self { groups: true, observes, ..Self::of_rows() }
     }
 
     /// For the rows that a part of an assertion gives.
@@ -93,7 +95,12 @@ impl Sampler {
         };
         // A row that cannot be printed is left out: a warning must not fail for its sample.
         match attempt(|| check.under_own_settings(|| self.fields.iter().map(cell).collect())) {
-            Ok(cells) => self.sample.rows.push(cells),
+            Ok(cells) => {
+                self.sample.rows.push(cells);
+                self.sample
+                    .observed
+                    .extend(self.observes.then(|| observed::of_group(check, compiled, row)));
+            }
             Err(_) => self.limit -= 1,
         }
     }
@@ -174,21 +181,27 @@ fn has_vast_number(value: &Value) -> bool {
 /// that its statement named.
 pub fn reveal(verdict: &mut Verdict, written: &[Oid]) {
     conceal_values(verdict, written);
-    if verdict.sample.rows.is_empty()
+    if (verdict.sample.rows.is_empty() && verdict.observed.is_empty())
         || written.iter().any(|each| session::row_security_applies(*each))
     {
         return;
     }
-    let mut allowed = BTreeMap::new();
+    let (mut allowed, owner) = (BTreeMap::new(), Oid::from_u32(verdict.label.owner));
     let mut may_select = |&(table, column): &(u32, i16)| {
         *allowed.entry((table, column)).or_insert_with(|| {
             !session::row_security_applies(table.into())
-                && session::may_select(table.into(), column)
+                && match column {
+                    OWNER_ONLY => session::acts_as(owner),
+                    ANY_COLUMN => session::may_select_any(table.into()),
+                    0 => session::may_select_all(table.into()),
+                    _ => session::may_select(table.into(), column),
+                }
         })
     };
     let own = Oid::from_u32(verdict.label.table_id);
     let is_hidden = session::row_security_applies(own);
-    for cell in verdict.sample.rows.iter_mut().flatten() {
+    let Sample { rows, observed } = &mut verdict.sample;
+    for cell in rows.iter_mut().chain(observed).flatten().chain(&mut verdict.observed) {
         cell.visible = !is_hidden && cell.sources.iter().all(&mut may_select);
     }
 }

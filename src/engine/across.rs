@@ -10,6 +10,8 @@ use super::work::{Counted, Work};
 use super::{conclusion, evaluate, locks, totals, work};
 use crate::check::allowance::progress;
 use crate::check::form::{Input, Reach};
+use crate::check::{Check, observed};
+use crate::pg::query::Snapshot;
 use crate::pg::rival::Unsettled;
 use crate::report::{Scope, Verdict};
 use crate::rule::Index;
@@ -28,15 +30,22 @@ pub fn evaluate(mut works: Vec<Work>, unsettled: Unsettled, conclusion: &mut Con
             work.changes.clear();
         }
     }
-    let counted_of = |work: &Work| {
-        works.iter().zip(&counted).find(|(it, _)| it.check.id == work.check.id).map(|(_, it)| it)
+    let excusable = |check: &Check| {
+        let mut excusable = works.iter().zip(&counted).filter(|(_, it)| it.may_be_excused);
+        excusable.find(|(it, _)| it.check.id == check.id).map(|(_, it)| it)
     };
     let works = || works.iter().zip(&reaches).filter(|(work, _)| !work.changes.is_empty());
     let (previewing, rival) = (conclusion::is_previewing(), Cell::new(None));
     let verdict = |(Work { check, changes }, reach): (&Work, &Reach)| match check.ready() {
         Ok(_) => evaluate::verdict(
             check,
-            Input::Changes { changes, reach, previewing, rival: &rival },
+            Input::Changes {
+                changes,
+                reach,
+                previewing,
+                may_be_excused: excusable(check).is_some(),
+                rival: &rival,
+            },
             false,
         ),
         Err(error) => Verdict::could_not_run(&check.label, Scope::Table, error),
@@ -56,9 +65,10 @@ pub fn evaluate(mut works: Vec<Work>, unsettled: Unsettled, conclusion: &mut Con
         let (Work { check, changes }, mut verdict) = (work.0, verdict(work));
         if verdict.failing > 0
             && verdict.error().is_none()
-            && let Some(counted) = counted_of(work.0).filter(|it| it.may_be_excused)
+            && let Some(counted) = excusable(check)
         {
             verdict = progress::what_is_worse(check, verdict, &counted.changes, changes);
+            verdict = observed::explain(check, Input::Table(Snapshot::Latest), verdict);
         }
         conclusion.add(check, verdict);
     }

@@ -1,8 +1,8 @@
 //! Asking a form for its verdict, when the rule itself may raise.
 
 use super::conclusion;
-use crate::check::Check;
 use crate::check::form::Input;
+use crate::check::{Check, observed};
 use crate::pg::error::{attempt, catch};
 use crate::pg::session;
 use crate::report::{Scope, Verdict};
@@ -15,7 +15,7 @@ pub fn verdict(check: &Check, input: Input, recover: bool) -> Verdict {
         let evaluate = || check.form.evaluate(check, compiled, input);
         if recover { attempt(evaluate) } else { catch(evaluate) }
     });
-    outcome.unwrap_or_else(|error| {
+    outcome.map(|verdict| observed::explain(check, input, verdict)).unwrap_or_else(|error| {
         let verdict = Verdict::could_not_run(&check.label, input.whole().0.scope(), error);
         if recover { verdict } else { conclusion::reject_at_once(&verdict) }
     })

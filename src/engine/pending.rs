@@ -73,8 +73,12 @@ pub(super) fn any() -> bool {
 }
 
 pub(super) fn any_of(check: &Check) -> bool {
+    any_for(check.id)
+}
+
+pub fn any_for(check: Oid) -> bool {
     let is_its =
-        |(key, entry): (&Key, &Entry)| key.1 == check.id.to_u32() && entry.progress.is_pending();
+        |(key, entry): (&Key, &Entry)| key.1 == check.to_u32() && entry.progress.is_pending();
     with_entries(|entries| entries.iter().any(is_its))
 }
 

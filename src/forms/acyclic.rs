@@ -311,5 +311,5 @@ fn find_cycles(
             .collect(),
         visible: false,
     };
-    verdict.with_sample(Sample { rows: vec![vec![cell]] })
+    verdict.with_sample(Sample { rows: vec![vec![cell]], ..Sample::default() })
 }

@@ -12,7 +12,7 @@ use crate::check::locker::{Claim, Locker};
 use crate::check::queries::{PlanKey, Purpose};
 use crate::check::sample::Sampler;
 use crate::check::search::Suspect;
-use crate::check::{Check, keys, sql};
+use crate::check::{Check, keys, observed, sql};
 use crate::error::{Result, SqlState};
 use crate::pg::error::attempt;
 use crate::pg::keys::{Codec, EncodedKey};
@@ -119,21 +119,22 @@ impl Form for PerGroup {
     }
 
     fn evaluate(&self, check: &Check, compiled: &Compiled, input: Input) -> Verdict {
+        let observes = observed::are_wanted(input);
         match (input, input.known_changes()) {
             (Input::Changes { changes, reach: Reach::Parts(reaches), previewing, .. }, _) => {
-                let judge = |suspect: Suspect| suspect_groups(check, compiled, suspect);
+                let judge = |suspect: Suspect| suspect_groups(check, compiled, suspect, observes);
                 let worst = compiled.search().worst(
                     check,
                     (changes, reaches),
                     (Snapshot::Latest, previewing),
                     judge,
                 );
-                worst.unwrap_or_else(|| Tally::new(check, compiled).verdict())
+                worst.unwrap_or_else(|| Tally::new(check, compiled, false).verdict())
             }
             (Input::Changes { previewing, .. }, Some(changes)) => {
-                touched_groups(check, compiled, changes, previewing)
+                touched_groups(check, compiled, changes, previewing, observes)
             }
-            _ => all_groups(check, compiled, input.whole().1),
+            _ => all_groups(check, compiled, input.whole().1, observes),
         }
     }
 
@@ -158,8 +159,8 @@ struct Tally<'a> {
 }
 
 impl<'a> Tally<'a> {
-    fn new(check: &'a Check, compiled: &'a Compiled) -> Self {
-        Self { check, compiled, failing: 0, checked: 0, sampler: Sampler::of_groups() }
+    fn new(check: &'a Check, compiled: &'a Compiled, observes: bool) -> Self {
+        Self { check, compiled, failing: 0, checked: 0, sampler: Sampler::of_groups(observes) }
     }
 
     fn add(
@@ -187,8 +188,8 @@ impl<'a> Tally<'a> {
     }
 }
 
-fn all_groups(check: &Check, compiled: &Compiled, snapshot: Snapshot) -> Verdict {
-    let mut tally = Tally::new(check, compiled);
+fn all_groups(check: &Check, compiled: &Compiled, snapshot: Snapshot, observes: bool) -> Verdict {
+    let mut tally = Tally::new(check, compiled, observes);
     tally.add(Purpose::Once, || None, Inputs::default(), snapshot);
     tally.verdict()
 }
@@ -198,13 +199,15 @@ fn touched_groups(
     compiled: &Compiled,
     changes: &[Change],
     previewing: bool,
+    observes: bool,
 ) -> Verdict {
     let touched = touched_rows(check, compiled, changes);
     if !previewing && let Some(passed) = all_groups_pass(check, compiled, &touched) {
         return passed;
     }
-    let (whole, by_rows) =
-        (Suspect { part: 0, pivot: None }, || Some(read_groups(check, compiled, &touched)));
+    let (whole, by_rows) = (Suspect { part: 0, pivot: None }, || {
+        Some(read_groups(check, compiled, &touched, observes))
+    });
     let verdict = compiled.search().unless_proved(
         check,
         whole,
@@ -212,11 +215,11 @@ fn touched_groups(
         (Snapshot::Latest, previewing),
         by_rows,
     );
-    verdict.unwrap_or_else(|| Tally::new(check, compiled).verdict())
+    verdict.unwrap_or_else(|| Tally::new(check, compiled, false).verdict())
 }
 
-fn read_groups(check: &Check, compiled: &Compiled, touched: &Rows) -> Verdict {
-    let mut tally = Tally::new(check, compiled);
+fn read_groups(check: &Check, compiled: &Compiled, touched: &Rows, observes: bool) -> Verdict {
+    let mut tally = Tally::new(check, compiled, observes);
     // Among conditions on one table the planner might compute a key before the filter that shields it.
     let is_shielded =
         compiled.filter.is_some() && compiled.keys().iter().any(|key| key.column.is_none());
@@ -262,19 +265,19 @@ fn all_groups_pass(check: &Check, compiled: &Compiled, touched: &Rows) -> Option
     if !expected || touched.len() < MANY_ROWS || check.table.partitioned || !is_most() {
         return None;
     }
-    attempt(|| all_groups(check, compiled, Snapshot::Latest)).ok().filter(Verdict::ok)
+    attempt(|| all_groups(check, compiled, Snapshot::Latest, false)).ok().filter(Verdict::ok)
 }
 
 /// The groups that the plan of a guarded check has found.
-fn suspect_groups(check: &Check, compiled: &Compiled, suspect: Suspect) -> Verdict {
+fn suspect_groups(check: &Check, compiled: &Compiled, suspect: Suspect, observes: bool) -> Verdict {
     let search = compiled.search();
     let own = search.own_site().zip(suspect.pivot);
     let Some((rows, keys)) =
         own.and_then(|(own, pivot)| search.narrowed(own.part, pivot, own.node))
     else {
-        return all_groups(check, compiled, Snapshot::Latest);
+        return all_groups(check, compiled, Snapshot::Latest, observes);
     };
-    let mut tally = Tally::new(check, compiled);
+    let mut tally = Tally::new(check, compiled, observes);
     search.run(check, suspect, Snapshot::Latest, &mut |group| {
         tally.failing += 1;
         tally.sampler.add(check, group);

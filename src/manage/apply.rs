@@ -10,6 +10,7 @@ use crate::catalog::definition::Definition;
 use crate::catalog::store;
 use crate::catalog::table::{open_owned, require_checkable};
 use crate::catalog::triggers::Stored;
+use crate::engine::pending;
 use crate::error::{Error, SqlState};
 use crate::pg::error::OrRaise;
 use crate::pg::relation::Lock;
@@ -28,9 +29,19 @@ pub struct Applied {
 /// Gives the table the requested checks. With `prune` it keeps no others.
 pub fn apply(table: Oid, requests: &[Request], prune: bool, as_load: bool) -> Vec<Applied> {
     require_checkable(&open_owned(table, Lock::Alter));
-    let mut editor = edit(table);
+    let editor = edit(table);
     refuse_too_many(&editor, requests.len().saturating_sub(2));
     let wanted = define_all(&editor, requests, as_load);
+    install(editor, wanted, prune, as_load)
+}
+
+pub(super) fn install(
+    mut editor: Editor,
+    wanted: Vec<Definition>,
+    prune: bool,
+    as_load: bool,
+) -> Vec<Applied> {
+    let table = editor.table.id;
     let mut earlier: Vec<Definition> =
         editor.installed.checks.iter().map(|check| check.definition.clone()).collect();
     // A role may have been renamed since, which changes no check.
@@ -48,7 +59,12 @@ pub fn apply(table: Oid, requests: &[Request], prune: bool, as_load: bool) -> Ve
         editor.freeze();
         editor.remove(&old.name);
     }
-    for Step { action, definition } in steps {
+    for Step { action, definition, is_proven } in steps {
+        // Changes that were kept for a guard cannot be judged at commit without it.
+        let strands_changes = editor.installed.named(&definition.name).is_some_and(|old| {
+            old.definition.options.guard != definition.options.guard && pending::any_for(old.id)
+        });
+        let needs_scan = action != Action::Kept && (!is_proven || strands_changes);
         let stored = if action == Action::Kept {
             let id = editor.installed.named(&definition.name).expect("a kept check is there").id;
             Stored { id, definition }
@@ -71,7 +87,7 @@ pub fn apply(table: Oid, requests: &[Request], prune: bool, as_load: bool) -> Ve
             Error::new(SqlState::SUCCESS, format!("check \"{name}\" on {table} stays disabled"))
                 .hint("Call croft.enable_check to have it judged again.")
                 .notice();
-        } else if as_load || (action != Action::Kept && stored.definition.validated) {
+        } else if as_load || (needs_scan && stored.definition.validated) {
             to_judge.push(stored);
         }
     }
@@ -101,6 +117,16 @@ fn refuse_too_many(editor: &Editor, checks: usize) {
     }
 }
 
+pub(super) fn refuse_load(editor: &Editor, request: &Request, as_load: bool) {
+    let options =
+        [("not_valid", request.not_valid), ("allow_existing", request.options.allow_existing)];
+    if let Some((option, _)) = options.iter().find(|(_, is_set)| as_load && *is_set) {
+        Error::invalid(format!("as_load judges the rows already there, and {option} does not"))
+            .about(&editor.table.name, &request.rule)
+            .raise();
+    }
+}
+
 /// The requests as definitions, with repeats merged.
 fn define_all(editor: &Editor, requests: &[Request], as_load: bool) -> Vec<Definition> {
     let (path, mut wanted) = (search_path(), Vec::<Definition>::new());
@@ -108,12 +134,7 @@ fn define_all(editor: &Editor, requests: &[Request], as_load: bool) -> Vec<Defin
         crate::pg::check_for_interrupts();
         let refuse =
             |why: String| Error::invalid(why).about(&editor.table.name, &request.rule).raise();
-        if as_load && request.not_valid {
-            refuse("as_load judges the rows already there, and not_valid does not".to_owned());
-        }
-        if as_load && request.options.allow_existing {
-            refuse("as_load judges the rows already there, and allow_existing does not".to_owned());
-        }
+        refuse_load(editor, request, as_load);
         // The same text means the same dates and times, whatever this session's settings.
         let has_text = |old: &&Definition| {
             old.rule == request.rule.trim()

@@ -15,6 +15,8 @@ pub struct Step {
     pub action: Action,
     /// The check as it will be. An added one may have no name yet, and has no position.
     pub definition: Definition,
+    /// What was known of the table's rows still holds, so they need no new look.
+    pub is_proven: bool,
 }
 
 pub struct Diff {
@@ -37,7 +39,7 @@ impl Diff {
             .collect();
         let step = |(definition, found): (Definition, Option<usize>)| match found {
             Some(index) => edit(definition, &earlier[index], prune),
-            None => Step { action: Action::Added, definition },
+            None => Step { action: Action::Added, definition, is_proven: false },
         };
         Self { steps: wanted.into_iter().zip(matches).map(step).collect(), dropped }
     }
@@ -49,12 +51,18 @@ fn edit(mut new: Definition, old: &Definition, prune: bool) -> Step {
         new.options.message = new.options.message.or(old.options.message.clone());
     }
     if is_satisfied_by(&new, old, prune) {
-        return Step { action: Action::Kept, definition: old.clone() };
+        return Step { action: Action::Kept, definition: old.clone(), is_proven: true };
     }
     (new.name, new.position, new.index) = (old.name.clone(), old.position, old.index.clone());
     new.key |=
         old.key && !prune && new.bound.same_rule_as(&old.bound) && new.options.on_failure.blocks();
-    Step { action: Action::Changed, definition: new }
+    let is_proven = old.validated
+        && !old.disabled
+        && old.incomplete.is_none()
+        && new.bound.same_rule_as(&old.bound)
+        && new.options.asks_no_more_than(&old.options);
+    let definition = if is_proven { new.as_validated() } else { new };
+    Step { action: Action::Changed, definition, is_proven }
 }
 
 pub fn is_same_check(one: &Definition, other: &Definition) -> bool {

@@ -107,6 +107,14 @@ impl Editor {
         self.installed.carry(&Relation::open(self.table.id, Lock::Freeze), definition)
     }
 
+    /// The trigger stays the same one, so work that waits for commit still finds the check.
+    pub fn rename(&mut self, old: &str, new: &str) {
+        let (stored, trigger) = self.installed.rename(old, new);
+        store::rename(self.table.id, old, &stored, &trigger);
+        store::forget_except(self.table.id, &self.installed.checks);
+        self.finish(false);
+    }
+
     pub fn remove(&mut self, name: &str) {
         let Some(place) =
             self.installed.checks.iter().position(|check| check.definition.name == name)

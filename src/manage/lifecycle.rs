@@ -101,6 +101,10 @@ fn missing(editor: &Editor, name: &str) -> Error {
     )
 }
 
+pub(super) fn named(editor: &Editor, name: &str) -> Stored {
+    select(editor, Some(name)).remove(0)
+}
+
 /// The named check, or all of the table's.
 fn select(editor: &Editor, name: Option<&str>) -> Vec<Stored> {
     match name {
@@ -111,7 +115,7 @@ fn select(editor: &Editor, name: Option<&str>) -> Vec<Stored> {
 
 /// The check with this name or this rule.
 pub fn find(table: &Relation, name: &str) -> Stored {
-    select(&Editor::new(table), Some(name)).remove(0)
+    named(&Editor::new(table), name)
 }
 
 pub fn drop_check(table: Oid, name: &str, if_exists: bool) {

@@ -1,6 +1,7 @@
 //! Adding, changing and dropping checks, and keeping them whole under DDL.
 
 pub mod advice;
+pub mod alter;
 pub mod apply;
 pub mod assertions;
 pub mod bind;

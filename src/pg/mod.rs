@@ -25,6 +25,7 @@ pub mod key_set;
 pub mod keys;
 pub mod layout;
 pub mod lock;
+mod measures;
 mod memory;
 mod merge;
 pub mod moment;

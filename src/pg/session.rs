@@ -64,6 +64,16 @@ pub fn may_select_all(table: Oid) -> bool {
     }
 }
 
+/// Which is enough to count the table's rows.
+pub fn may_select_any(table: Oid) -> bool {
+    // SAFETY: a catalog lookup that accepts any OID.
+    let granted = || unsafe {
+        let any = sys::AclMaskHow::ACLMASK_ANY;
+        sys::pg_attribute_aclcheck_all(table, current_user(), sys::ACL_SELECT as _, any)
+    };
+    may_select_all(table) || granted() == sys::AclResult::ACLCHECK_OK
+}
+
 pub fn may_select(table: Oid, column: i16) -> bool {
     // SAFETY: a catalog lookup, which raises if the column is gone.
     let granted = || unsafe {

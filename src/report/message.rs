@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Verdict, grouped};
+use super::{Verdict, grouped, sample};
 use crate::error::{Error, Origin, SqlState, shorten};
 
 #[derive(Clone, Copy)]
@@ -151,6 +151,8 @@ fn advice(verdict: &Verdict, occasion: Occasion) -> String {
 fn detail_text(failures: &[&Verdict], effect: Option<&str>, format: Format) -> String {
     let first = &failures[0];
     let mut lines = first.sample.visible().lines(format.ellipsis);
+    let observed = sample::line(&sample::visible(&first.observed), format.ellipsis);
+    lines.extend((!observed.is_empty()).then_some(observed));
     lines.extend(first.label.is_named.then(|| format!("check: {}", shorten(&first.label.name))));
     lines.extend(failures[1..].iter().map(|other| {
         match other.label.table_id == first.label.table_id {
@@ -173,6 +175,9 @@ fn detail_json(verdict: &Verdict, severity: &str, judged: &[&Verdict]) -> Value 
             "columns": each.label.columns,
         })
     });
+    let sample = verdict.sample.visible();
+    let observed = sample::visible(sample.observed.first().unwrap_or(&verdict.observed));
+    let observed = observed.into_iter().map(|cell| (cell.column, cell.value));
     json!({
         "code": code_word(verdict),
         "severity": severity,
@@ -182,8 +187,9 @@ fn detail_json(verdict: &Verdict, severity: &str, judged: &[&Verdict]) -> Value 
         "failing": verdict.failing,
         "checked": verdict.checked,
         "scope": verdict.scope.as_str(),
-        "sample": verdict.sample.visible().json(),
+        "sample": sample.json(),
         "results": results.collect::<Value>(),
+        "observed": observed.collect::<Value>(),
     })
 }
 
@@ -231,8 +237,8 @@ mod tests {
             cell("salary", json!(9), false, false),
             cell("title", json!("Crash on start when the disk is full"), false, true),
         ];
-        let first =
-            verdict("not_null(author)", Finding::Rows, 3).with_sample(Sample { rows: vec![row] });
+        let first = verdict("not_null(author)", Finding::Rows, 3)
+            .with_sample(Sample { rows: vec![row], observed: Vec::new() });
         let second = verdict("unique(url)", Finding::Duplicates { values: 1 }, 2);
         let format = Format { json: false, ellipsis: "…" };
         let error = rejection(&[&first, &second], &[], Occasion::Write, format);

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use crate::error::{Error, SqlState, shorten};
 use crate::rule::OnFailure;
 pub use message::{Format, Occasion, quarantined, rejection, warning};
-pub use sample::{Cell, Sample, VALUE_CHARS};
+pub use sample::{ANY_COLUMN, Cell, OWNER_ONLY, Sample, VALUE_CHARS};
 
 /// What a report says of a check, whatever its verdict.
 #[derive(Debug)]
@@ -89,6 +89,8 @@ pub struct Verdict {
     pub failing: u64,
     pub checked: u64,
     pub sample: Sample,
+    /// The values of its aggregates, for a whole batch or table.
+    pub observed: Vec<Cell>,
 }
 
 impl Verdict {
@@ -106,6 +108,7 @@ impl Verdict {
             failing,
             checked,
             sample: Sample::default(),
+            observed: Vec::new(),
         }
     }
 

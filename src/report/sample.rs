@@ -2,16 +2,22 @@
 
 use serde_json::{Map, Value};
 
-use crate::error::cut;
+use crate::error::{cut, shorten};
 
 /// The most of a value that a sample keeps.
 pub const VALUE_CHARS: usize = 100;
 const SHOWN_VALUE_CHARS: usize = 22;
+const NAME_CHARS: usize = 120;
 const LINE_CHARS: usize = 100;
 /// Even the key and the rule's own columns stop here.
 const LONGEST_LINE_CHARS: usize = 400;
 const JSON_ROW_BYTES: usize = 600;
 const SHOWN_ROWS: usize = 3;
+
+/// Among a cell's sources: the value needs no more than the table's rows to be counted.
+pub const ANY_COLUMN: i16 = i16::MIN;
+/// Among a cell's sources: the value could tell of anything that the table's owner may read.
+pub const OWNER_ONLY: i16 = i16::MAX;
 
 #[derive(Clone, Debug)]
 pub struct Cell {
@@ -32,19 +38,27 @@ pub struct Cell {
 pub struct Sample {
     /// Each row has its essential cells first.
     pub rows: Vec<Vec<Cell>>,
+    /// Where the rows are groups, the values of each one's aggregates.
+    pub observed: Vec<Vec<Cell>>,
 }
 
 impl Sample {
     /// Without what the writer may not read.
     pub fn visible(&self) -> Self {
-        let cells = |row: &Vec<Cell>| row.iter().filter(|cell| cell.visible).cloned().collect();
-        let rows = self.rows.iter().map(cells);
-        Self { rows: rows.filter(|row: &Vec<Cell>| !row.is_empty()).collect() }
+        let mut sample = Self::default();
+        for (index, row) in self.rows.iter().map(|row| visible(row)).enumerate() {
+            if !row.is_empty() {
+                sample.rows.push(row);
+                sample.observed.extend(self.observed.get(index).map(|cells| visible(cells)));
+            }
+        }
+        sample
     }
 
     pub fn lines(&self, ellipsis: &str) -> Vec<String> {
-        let rows = self.rows.iter().take(SHOWN_ROWS);
-        rows.map(|row| line(row, ellipsis)).collect()
+        let observed = |index: usize| self.observed.get(index).map_or(&[][..], Vec::as_slice);
+        let rows = self.rows.iter().take(SHOWN_ROWS).enumerate();
+        rows.map(|(index, row)| line(&[row, observed(index)].concat(), ellipsis)).collect()
     }
 
     pub fn json(&self) -> Value {
@@ -52,10 +66,15 @@ impl Sample {
     }
 }
 
-fn line(row: &[Cell], ellipsis: &str) -> String {
+pub(super) fn visible(cells: &[Cell]) -> Vec<Cell> {
+    cells.iter().filter(|cell| cell.visible).cloned().collect()
+}
+
+pub(super) fn line(row: &[Cell], ellipsis: &str) -> String {
     let mut line = String::new();
     for cell in row {
-        let shown = format!("  {}={}", cell.column, show(cell, ellipsis));
+        let name = cut(&shorten(&cell.column), NAME_CHARS, ellipsis);
+        let shown = format!("  {name}={}", show(cell, ellipsis));
         let room = if cell.essential { LONGEST_LINE_CHARS } else { LINE_CHARS };
         if !line.is_empty() && line.chars().count() + shown.chars().count() > room {
             break;

@@ -2,6 +2,7 @@
 //!
 //! Expressions stay text here. PostgreSQL's own parser reads them in `manage::bind`.
 
+mod fragments;
 mod number;
 mod options;
 mod parse;
@@ -13,6 +14,7 @@ mod unquote;
 
 use std::fmt;
 
+pub use fragments::fragments;
 pub use number::{Bounds, Rate, count};
 pub use options::{KEY_FORMS, OnFailure, Options, Request};
 pub use parse::{Call, parse, parse_condition};

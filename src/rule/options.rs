@@ -95,6 +95,34 @@ impl Options {
             && rate.is_none_or(|rate| rate.allows(failing, checked))
     }
 
+    /// Whether every table that a validated check admits under `old` is admitted under these. A
+    /// change to an option that is not named here is taken to ask for more.
+    pub fn asks_no_more_than(&self, old: &Self) -> bool {
+        let others = Self {
+            on_failure: old.on_failure,
+            deferred: old.deferred,
+            message: old.message.clone(),
+            guard: old.guard,
+            tolerance: old.tolerance,
+            tolerance_rate: old.tolerance_rate.clone(),
+            min_batch: old.min_batch,
+            for_role: old.for_role.clone(),
+            allow_existing: old.allow_existing,
+            ..self.clone()
+        };
+        let rate = |it: &Self| it.tolerance_rate.as_ref()?.to_string().parse::<f64>().ok();
+        // Of two tolerances both must be met, so one that is not given sets no limit.
+        let is_as_tolerant = self.has_tolerance()
+            && self.on_failure == old.on_failure
+            && self.tolerance.unwrap_or(i64::MAX) >= old.tolerance.unwrap_or(i64::MAX)
+            && rate(self).unwrap_or(1.0) >= rate(old).unwrap_or(1.0);
+        // A warning, a tolerance and an unguarded subquery may each have let failing rows in.
+        let admits_as_much = old.on_failure.blocks()
+            && (old.guard || !self.guard)
+            && (!old.has_tolerance() || is_as_tolerant);
+        others == *old && (admits_as_much || !self.on_failure.blocks())
+    }
+
     /// Whether a check of this form is judged at commit when `deferred` is not given.
     pub fn deferred_by_default(&self, form: &Properties) -> bool {
         form.timing == Timing::DeferredByDefault || (self.guard && !self.on_failure.quarantines())

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Number, Value, json};
 
-use super::{Shape, Spec};
+use super::{Shape, Spec, decode};
 use crate::error::{Error, Result};
 use crate::rule::{self, OnFailure, Options, Request, Rule};
 
@@ -159,6 +159,32 @@ pub fn read(
     spec.loads.iter_mut().for_each(|place| *place += implied.len());
     spec.requests.splice(0..0, implied);
     Ok(spec)
+}
+
+/// The check with the options that the object `changes` lists, and whether it asks for `as_load`.
+/// A null puts an option back to its default.
+pub fn altered(check: &Request, changes: &str, shape: &Shape) -> Result<(Request, bool)> {
+    let refuse = |why: &str| shape.at("changes", Err(Error::invalid(why)));
+    let Value::Object(changes) = shape.at("changes", decode::parse(changes))? else {
+        return refuse("it must be an object");
+    };
+    if changes.contains_key("key") {
+        return refuse("a key is changed with croft.set_key");
+    }
+    if changes.get("name").is_some_and(Value::is_null) {
+        return refuse("a name cannot be null");
+    }
+    let mut merged = object(check);
+    // Each of these says anew what becomes of the rows already there.
+    if changes.get("as_load") == Some(&json!(true))
+        || changes.get("not_valid") == Some(&json!(false))
+    {
+        (merged["not_valid"], merged["allow_existing"]) = (Value::Null, Value::Null);
+    }
+    changes.into_iter().for_each(|(option, value)| merged[option] = value);
+    let merged: CheckWithOptions = decode::from_value(&merged, shape)?;
+    let as_load = merged.as_load == Some(true);
+    Ok((shape.at("changes", merged.request(OnFailure::Abort))?, as_load))
 }
 
 /// The checks that a key on exactly these columns implies.

@@ -19,14 +19,17 @@ const TAG: &str = "type";
 
 /// Reads `text`, which is as `jsonb` prints it.
 pub fn decode<T: DeserializeOwned>(text: &str, shape: &Shape) -> error::Result<T> {
-    let value = shape.at("spec", parse(text))?;
-    T::deserialize(Node::new(&value, String::new())).map_err(|problem| {
+    from_value(&shape.at("spec", parse(text))?, shape)
+}
+
+pub fn from_value<T: DeserializeOwned>(value: &Value, shape: &Shape) -> error::Result<T> {
+    T::deserialize(Node::new(value, String::new())).map_err(|problem| {
         let path = problem.path.filter(|path| !path.is_empty());
         problem.error.about(&shape.name, path.as_deref().unwrap_or("spec"))
     })
 }
 
-fn parse(text: &str) -> error::Result<Value> {
+pub fn parse(text: &str) -> error::Result<Value> {
     // serde_json would parse the string under such a key as JSON, with its depth limit reset.
     if admit(text)?.contains("{\"$serde_json::private::") {
         return Err(Error::invalid("no key may start with $serde_json"));

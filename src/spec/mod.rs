@@ -18,6 +18,7 @@ mod syncdb;
 mod yaml;
 
 pub use budget::memory_for;
+pub use croft::altered;
 pub use document::{Spec, schema};
 pub use import::{Import, Skipped, Target};
 pub use shape::{Kind, Shape};

@@ -1,6 +1,7 @@
 //! Black-box tests against a real server, one module for each topic.
 
 mod allow_existing;
+mod altering;
 mod assertion_races;
 mod assertions;
 mod audit;
@@ -38,6 +39,7 @@ mod manual;
 mod meanings;
 mod memory;
 mod moved_operators;
+mod observed;
 mod partitioned_assertions;
 mod partitions;
 mod pending;

@@ -90,7 +90,7 @@ pub fn what_is_worse(
         true => joined(check, site, vec![&removed, &added]),
         false => joined(check, site, judged.collect()),
     };
-    let (mut failing, mut sampler) = (0, Sampler::of_groups());
+    let (mut failing, mut sampler) = (0, Sampler::of_groups(true));
     let compared = attempt(|| {
         for nulls in null_patterns(check, compiled, &judged) {
             let (purpose, inputs) =
