@@ -23,6 +23,9 @@ use crate::pg::{
 };
 use crate::rule::Role;
 
+/// Keeps the error of a rule on a very wide table small.
+const MOST_NAMED_COLUMNS: usize = 100;
+
 /// One expression of a rule, over the row called `ROW`.
 pub struct Term {
     pub sql: String,
@@ -163,7 +166,8 @@ impl Compiled {
         let mut seen = BTreeSet::new();
         let numbers =
             self.terms.iter().flat_map(|term| &term.columns).filter(|it| seen.insert(**it));
-        numbers.filter_map(|it| table.layout.column(*it)).map(|it| it.name.clone()).collect()
+        let columns = numbers.filter_map(|it| table.layout.column(*it));
+        columns.take(MOST_NAMED_COLUMNS).map(|it| it.name.clone()).collect()
     }
 
     pub fn is_row_rule(&self) -> bool {
