@@ -98,17 +98,12 @@ impl Options {
     /// Whether every table that a validated check admits under `old` is admitted under these. A
     /// change to an option that is not named here is taken to ask for more.
     pub fn asks_no_more_than(&self, old: &Self) -> bool {
-        let others = Self {
-            on_failure: old.on_failure,
-            deferred: old.deferred,
-            message: old.message.clone(),
-            guard: old.guard,
-            tolerance: old.tolerance,
-            tolerance_rate: old.tolerance_rate.clone(),
-            min_batch: old.min_batch,
-            for_role: old.for_role.clone(),
-            allow_existing: old.allow_existing,
-            ..self.clone()
+        let others = |options: &Self| {
+            let mut it = options.clone();
+            (it.on_failure, it.deferred, it.message, it.guard, it.allow_existing) =
+                Default::default();
+            (it.tolerance, it.tolerance_rate, it.min_batch, it.for_role) = Default::default();
+            it
         };
         let rate = |it: &Self| it.tolerance_rate.as_ref()?.to_string().parse::<f64>().ok();
         // Of two tolerances both must be met, so one that is not given sets no limit.
@@ -120,7 +115,7 @@ impl Options {
         let admits_as_much = old.on_failure.blocks()
             && (old.guard || !self.guard)
             && (!old.has_tolerance() || is_as_tolerant);
-        others == *old && (admits_as_much || !self.on_failure.blocks())
+        others(self) == others(old) && (admits_as_much || !self.on_failure.blocks())
     }
 
     /// Whether a check of this form is judged at commit when `deferred` is not given.
