@@ -14,7 +14,8 @@ CREATE FUNCTION croft.add_check(
     tolerance_rate numeric DEFAULT NULL,
     min_batch bigint DEFAULT NULL,
     for_role regrole DEFAULT NULL,
-    allow_existing boolean DEFAULT false
+    allow_existing boolean DEFAULT false,
+    events text DEFAULT NULL
 ) RETURNS text
 LANGUAGE c AS 'MODULE_PATHNAME', 'croft_add_check';
 COMMENT ON FUNCTION croft.add_check IS 'Adds a check to a table, or edits it, and returns its name.';

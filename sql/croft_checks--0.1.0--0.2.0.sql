@@ -89,7 +89,8 @@ CREATE FUNCTION croft.add_check(
     tolerance_rate numeric DEFAULT NULL,
     min_batch bigint DEFAULT NULL,
     for_role regrole DEFAULT NULL,
-    allow_existing boolean DEFAULT false
+    allow_existing boolean DEFAULT false,
+    events text DEFAULT NULL
 ) RETURNS text
 LANGUAGE c AS 'MODULE_PATHNAME', 'croft_add_check';
 COMMENT ON FUNCTION croft.add_check IS 'Adds a check to a table, or edits it, and returns its name.';
@@ -139,7 +140,8 @@ SELECT c.tbl::regclass AS tbl,
         WHERE q.oid = ANY (c.relations) AND q.relname = c.definition #>> '{quarantine,name}'
         LIMIT 1) AS quarantine,
        (c.definition ->> 'position')::integer AS position,
-       (c.definition -> 'options') ? 'allow_existing' AS allow_existing
+       (c.definition -> 'options') ? 'allow_existing' AS allow_existing,
+       c.definition #>> '{options,events}' AS events
 FROM (SELECT tbl, name, definition, reads, watches, relations, needs, names_objects, for_role
       FROM croft.catalog ORDER BY tbl, (definition ->> 'position')::integer) c
 CROSS JOIN LATERAL croft.check_status(c.tbl, c.name) s;

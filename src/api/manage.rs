@@ -29,6 +29,7 @@ export!(
         min_batch: Option<i64>,
         for_role: Option<Oid>,
         #[absent(false)] allow_existing: bool,
+        #[absent(None)] events: Option<String>,
     ) -> Reply {
         let role = |id| names::role(id).ok_or_else(|| Error::invalid("for_role names no role"));
         let options = || -> Result<Options> {
@@ -42,6 +43,7 @@ export!(
                 min_batch,
                 for_role: for_role.map(role).transpose()?,
                 allow_existing,
+                events,
             })
         };
         let options = options()

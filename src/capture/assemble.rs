@@ -93,6 +93,27 @@ fn is_paired(part: &Part, all: &[Part]) -> bool {
         == halves().map(|half| count(&half.new)).sum::<u64>()
 }
 
+/// Whether `part` is an update of which some rows cannot be told from deleted and inserted ones.
+fn has_stray_versions(part: &Part, all: &[Part]) -> bool {
+    if part.event != Event::Update {
+        return false;
+    }
+    let with_rows = |event| {
+        all.iter().filter(move |it| {
+            (it.target.id, it.event) == (part.target.id, event)
+                && count(&it.old) + count(&it.new) > 0
+        })
+    };
+    let may_hold_moves = part.target.partitioned
+        && !part.stays_put
+        && [Event::Insert, Event::Delete]
+            .into_iter()
+            .all(|event| with_rows(event).next().is_some());
+    let mut halves = with_rows(Event::Insert).chain(with_rows(Event::Delete));
+    (count(&part.new) > 0 && !is_paired(part, all))
+        || (may_hold_moves && !halves.all(|half| is_paired(half, all)))
+}
+
 /// `parts` are those of one table, in the order of [`arrange`].
 fn delta(parts: &[Part]) -> Delta {
     let mut delta = Delta::default();
@@ -121,6 +142,7 @@ fn delta(parts: &[Part]) -> Delta {
         delta.old = appended(delta.old, part, part.old.as_ref());
         delta.new = appended(delta.new, part, part.new.as_ref());
     }
+    delta.has_stray_versions = parts.iter().any(|part| has_stray_versions(part, parts));
     let removed = deleted + strayed.max(0).unsigned_abs();
     let (old, summary) = (count(&delta.old), &mut delta.summary);
     summary.has_new_rows = count(&delta.new) > 0;

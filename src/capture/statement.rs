@@ -10,7 +10,7 @@ use super::assemble;
 use super::cascades::Cascades;
 use crate::engine::plan::Target;
 use crate::engine::screen::Screen;
-use crate::engine::{plan, replaying};
+use crate::engine::{existing, plan, replaying};
 use crate::error::{Error, SqlState};
 use crate::pg::rival::Unsettled;
 use crate::pg::store::Rows;
@@ -27,6 +27,8 @@ pub struct Part {
     pub event: Event,
     /// Its rows are halves of updates, apart from any that a foreign key's cascade deleted.
     pub moved_rows: bool,
+    /// It is an update that is known to leave each row in its partition.
+    pub stays_put: bool,
     pub old: Option<Rows>,
     pub new: Option<Rows>,
 }
@@ -45,6 +47,7 @@ struct Announcement {
     tables: Option<TransitionTables>,
     /// The statement itself has no such action: see [`fetch_moved_rows`].
     moved_rows: bool,
+    stays_put: bool,
 }
 
 /// An UPDATE that moves a row to another partition fires row triggers for an update, a delete of
@@ -134,6 +137,10 @@ fn announce(call: &TriggerCall) {
     {
         return;
     }
+    // Afterwards the rows are gone. Each partition that is truncated fires a trigger of its own.
+    if event == Event::Truncate && !target.partitioned {
+        existing::judge_departure(target.plan.table.id, target.id);
+    }
     let mut statement = take(call.statement()).unwrap_or_else(|| {
         call.when_statement_ends(ended);
         Statement::new(call.statement())
@@ -148,6 +155,10 @@ fn announce(call: &TriggerCall) {
         event,
         tables: updates_partitions.then(|| call.all_transition_tables()),
         moved_rows: false,
+        // Only rules on changes need to know.
+        stays_put: updates_partitions
+            && !target.plan.checks.changes.all.is_empty()
+            && !call.may_move_rows(),
     });
     with_running(|running| running.push(statement));
 }
@@ -173,9 +184,10 @@ fn deliver(call: &TriggerCall) {
     }
     // A cascade's rows are not those of the command that is running.
     let unsettled = if announced.is_some() { Unsettled::Command } else { Unsettled::Unknown };
+    let stays_put = announced.as_ref().is_some_and(|announced| announced.stays_put);
     let moved_rows = announced.is_some_and(|announced| announced.moved_rows);
     let [old, new] = call.transition_tables(&target.layout);
-    statement.parts.push(Part { target, event, moved_rows, old, new });
+    statement.parts.push(Part { target, event, moved_rows, stays_put, old, new });
     match statement.awaited.is_empty() {
         true => assemble::finish(statement, unsettled),
         false => with_running(|running| running.push(statement)),
@@ -208,6 +220,7 @@ fn fetch_moved_rows(
                 event,
                 tables: None,
                 moved_rows: true,
+                stays_put: false,
             });
         }
     }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
-use crate::rule::{Options, Request, Rule};
+use crate::rule::{Events, Options, Request, Rule, word_at};
 
 pub const FORMAT: u32 = 2;
 
@@ -26,6 +26,9 @@ pub struct Bound {
     /// With an `operator_path`, what it must find: each use of an operator that is not built in.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub operators: Vec<String>,
+    /// For a rule on changes, the writes that it judges.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub events: Option<Events<String>>,
 }
 
 impl Bound {
@@ -36,7 +39,13 @@ impl Bound {
     pub fn same_rule_as(&self, other: &Self) -> bool {
         self.rule == other.rule
             && self.filter == other.filter
+            && self.events == other.events
             && self.operator_path == other.operator_path
+    }
+
+    /// The events as a user would write them.
+    pub fn events_text(&self) -> Option<String> {
+        Some(self.events.as_ref()?.map(|sql| word_at(sql, 1).unwrap_or_default()).text())
     }
 
     /// The path for reading the user's text again. An operator that the text cannot qualify may
@@ -141,6 +150,16 @@ impl Definition {
     pub fn to_json(&self) -> String {
         let current = Self { format: FORMAT, ..self.clone() };
         serde_json::to_string(&current).expect("a definition has only string keys")
+    }
+
+    /// The columns in its events may have new names.
+    pub fn rebind(&mut self, bound: Bound) {
+        self.options.events = self.options.events.as_ref().and(bound.events_text());
+        self.bound = bound;
+    }
+
+    pub fn is_on_changes(&self) -> bool {
+        self.bound.events.is_some()
     }
 
     /// As it is once its rows are known to pass.

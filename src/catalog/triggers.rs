@@ -11,7 +11,7 @@ use crate::pg::trigger::{
     Enabled, Event, Shape, Trigger, {self},
 };
 use crate::pg::{Oid, names};
-use crate::rule::{OnFailure, Options, Properties};
+use crate::rule::{OnFailure, Properties};
 
 const DEFINITION_FUNCTION: &str = "check_definition";
 const STATEMENT_FUNCTION: &str = "enforce_checks";
@@ -277,7 +277,7 @@ pub struct Needs {
 impl Needs {
     /// For the table's own checks, and for guarded checks that read it if it is `watched`.
     pub fn of<'a>(
-        checks: impl IntoIterator<Item = (&'a Properties, &'a Options)>,
+        checks: impl IntoIterator<Item = (&'a Properties, &'a Definition)>,
         watched: bool,
     ) -> Self {
         let mut needs = Self {
@@ -287,7 +287,11 @@ impl Needs {
             screen: false,
             moved_rows: false,
         };
-        for (form, options) in checks {
+        for (form, Definition { options, bound, .. }) in checks {
+            if let Some(events) = &bound.events {
+                (needs.old_versions, needs.moved_rows) = (true, true);
+                needs.deletes |= events.delete;
+            }
             needs.writes = true;
             needs.deletes |= form.judges_deletes;
             needs.old_versions |= form.reads_old_rows || options.guard || options.allow_existing;

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::allowance::progress::Conjunct;
+use super::change::ChangeRule;
 use super::form::Form;
 use super::json;
 use super::search::Search;
@@ -14,7 +15,7 @@ use crate::catalog::store;
 use crate::catalog::table::Table;
 use crate::error::Result;
 use crate::pg::binder::{Binder, Expect};
-use crate::pg::error::attempt_only;
+use crate::pg::error::{OrRaise, attempt_only};
 use crate::pg::expr::{Contents, Expr};
 use crate::pg::relation::{Kind, Lock, Relation};
 use crate::pg::session::with_fixed_syntax;
@@ -41,6 +42,8 @@ pub struct Compiled {
     key_count: usize,
     /// For a row rule: false for the rows that fail.
     pub row_condition: Option<String>,
+    /// For a rule on changes, which has no `row_condition` and no `search`.
+    pub change: Option<ChangeRule>,
     pub filter: Option<Term>,
     pub contents: Contents,
     /// For a row rule with a subquery: true for the rows that fail.
@@ -66,7 +69,8 @@ impl Compiled {
     pub fn new(table: &Table, definition: &Definition, form: &'static dyn Form) -> Self {
         let trees = Trees::read(table.id, &definition.bound, form);
         let contents = trees.contents();
-        let is_plain = trees.roles == [Role::Condition] && !contents.has_subquery;
+        let is_plain =
+            trees.roles == [Role::Condition] && !contents.has_subquery && trees.events.is_none();
         let term = |expression: &Expr| Term {
             sql: if is_plain {
                 expression.comparing_text_by_bytes().counting_bytes_first().sql()
@@ -98,9 +102,14 @@ impl Compiled {
         let keyed =
             terms[..key_count].iter().chain(&filter).flat_map(|term| term.columns.iter().copied());
         let key_columns = keyed.collect::<BTreeSet<i16>>().into_iter().collect();
+        let (rule, is_guarded) = (&definition.bound.rule, definition.options.guard);
+        let change =
+            with_fixed_syntax(path, || ChangeRule::new(table, &trees, rule, &terms, is_guarded));
+        let change = change.transpose().or_raise();
         let mut compiled = Self {
             key_columns,
-            row_condition: form.row_condition(&terms),
+            row_condition: form.row_condition(&terms).filter(|_| change.is_none()),
+            change,
             terms,
             key_count,
             filter,
@@ -131,6 +140,9 @@ impl Compiled {
         definition: &Definition,
         form: &dyn Form,
     ) -> Result<Self> {
+        if self.change.is_some() {
+            return Ok(self);
+        }
         let Some(violations) = form.violations(table, &definition.bound.rule, &self) else {
             return Ok(self);
         };
@@ -161,11 +173,12 @@ impl Compiled {
         &self.terms[..self.key_count]
     }
 
-    /// The names of the columns in the terms, in order of first mention.
+    /// The names of the columns in the terms, in order of first mention. For `immutable`, those that it covers.
     pub fn named_columns(&self, table: &Table) -> Vec<String> {
         let mut seen = BTreeSet::new();
-        let numbers =
-            self.terms.iter().flat_map(|term| &term.columns).filter(|it| seen.insert(**it));
+        let frozen = self.change.as_ref().and_then(|rule| rule.unless_same.as_ref());
+        let named = self.terms.iter().flat_map(|term| &term.columns).filter(|_| frozen.is_none());
+        let numbers = named.chain(frozen.into_iter().flatten()).filter(|it| seen.insert(**it));
         let columns = numbers.filter_map(|it| table.layout.column(*it));
         columns.take(MOST_NAMED_COLUMNS).map(|it| it.name.clone()).collect()
     }

@@ -6,6 +6,7 @@ use super::search::Site;
 use crate::pg::layout::Layout;
 use crate::pg::row::Row;
 use crate::pg::store::{Cursor, Rows};
+use crate::pg::trigger::Event;
 
 /// The rows are in the layout of the table's root.
 #[derive(Default)]
@@ -16,6 +17,8 @@ pub struct Delta {
     pub new: Option<Rows>,
     /// So many rows at the start of `old` and `new` are the two versions of one row, in step.
     pub pairs: u64,
+    /// Some of the other rows may be versions of updated ones too.
+    pub has_stray_versions: bool,
     pub summary: Summary,
 }
 
@@ -25,6 +28,38 @@ pub enum RowChange<'a> {
     Inserted(Row<'a>),
     Updated { old: Row<'a>, new: Row<'a> },
     Deleted(Row<'a>),
+}
+
+impl<'a> RowChange<'a> {
+    pub fn event(self) -> Event {
+        match self {
+            Self::Inserted(_) => Event::Insert,
+            Self::Updated { .. } => Event::Update,
+            Self::Deleted(_) => Event::Delete,
+        }
+    }
+
+    /// The new version, or else the old.
+    pub fn row(self) -> Row<'a> {
+        let (Self::Inserted(row) | Self::Updated { new: row, .. } | Self::Deleted(row)) = self;
+        row
+    }
+
+    pub fn old(self) -> Option<Row<'a>> {
+        match self {
+            Self::Inserted(_) => None,
+            Self::Updated { old, .. } | Self::Deleted(old) => Some(old),
+        }
+    }
+
+    pub fn new_row(self) -> Option<Row<'a>> {
+        (self.event() != Event::Delete).then(|| self.row())
+    }
+
+    /// Whether it is an update that left these columns as they were.
+    pub fn keeps(self, columns: &[i16]) -> bool {
+        matches!(self, Self::Updated { old, new } if old.same_as(new, columns))
+    }
 }
 
 /// A write without its rows, which is enough to tell which checks it concerns.
@@ -66,6 +101,22 @@ impl Delta {
         let summary =
             Summary { inserts: any, attaches: true, has_new_rows: any, ..Summary::default() };
         Self { new: Some(rows), summary, ..Self::default() }
+    }
+
+    /// Rows that are going with a partition or a TRUNCATE.
+    pub fn departure(rows: Rows) -> Self {
+        let summary = Summary { removed_rows: !rows.is_empty(), ..Summary::default() };
+        Self { old: Some(rows), summary, ..Self::default() }
+    }
+
+    /// How many of its changes are of this kind.
+    pub fn count(&self, event: Event) -> u64 {
+        let unpaired = |rows: &Option<Rows>| rows.as_ref().map_or(0, |it| it.len() - self.pairs);
+        match event {
+            Event::Insert => unpaired(&self.new),
+            Event::Update => self.pairs,
+            Event::Delete | Event::Truncate => unpaired(&self.old),
+        }
     }
 
     /// Rows have gone, and nobody knows which.

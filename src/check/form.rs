@@ -1,8 +1,9 @@
-//! The questions that every form answers. None has a default answer.
+//! The questions that every form answers. Only the first has a default answer.
 
 use std::cell::Cell;
 
 use super::Check;
+use super::change::ChangeForm;
 use super::compiled::{Compiled, Term};
 use super::delta::{Change, Summary};
 use super::locker::Locker;
@@ -18,6 +19,11 @@ use crate::report::Verdict;
 use crate::rule::{Call, Constant, Options, Properties, Role, Rule};
 
 pub trait Form: Sync {
+    /// A form that judges only changes implements that trait in place of this one.
+    fn on_changes(&self) -> Option<&dyn ChangeForm> {
+        None
+    }
+
     fn properties(&self) -> &'static Properties;
 
     /// Takes the arguments that are numbers out of `call`. What is left are the rule's terms.

@@ -1,6 +1,7 @@
 //! One check, bound and ready to run, and what forms build their answers from.
 
 pub mod allowance;
+pub mod change;
 pub mod compiled;
 pub mod delta;
 pub mod form;

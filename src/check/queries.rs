@@ -68,20 +68,26 @@ impl Check {
         form: &'static dyn Form,
     ) -> Result<()> {
         let check = Self::unstored(table, definition, form);
-        let query = format!("{} LIMIT 0", form.rehearsal_sql(&check, check.compiled()?));
+        let compiled = check.compiled()?;
         // A rule may be tried on any view, and a function of its own may have turned volatile since.
-        let contents = &check.compiled()?.contents;
+        let contents = &compiled.contents;
         let is_volatile = |function: &Oid| names::function(*function).volatility == b'v';
         let views_matter = contents.has_subquery && !contents.functions.iter().any(is_volatile);
-        attempt(|| {
-            if views_matter
-                && check
-                    .as_owner(|| check.analyse(|| query.clone(), Inputs::default()).is_volatile())
+        let start = |sql: String, inputs: &[&Rows]| {
+            let query = || format!("{sql} LIMIT 0");
+            if views_matter && check.as_owner(|| check.analyse(query, inputs.into()).is_volatile())
             {
                 Error::invalid("it reads a view that calls a volatile function").raise();
             }
-            check
-                .query(Purpose::Once, || query.clone(), &[], Snapshot::Transaction, &mut |_| false);
+            check.query(Purpose::Once, query, inputs, Snapshot::Transaction, &mut |_| false);
+        };
+        attempt(|| match &compiled.change {
+            None => start(form.rehearsal_sql(&check, compiled), &[]),
+            Some(rule) if contents.has_subquery => {
+                let all = rule.rehearsals(&check, compiled);
+                all.into_iter().for_each(|(sql, input)| start(sql, &[&input]))
+            }
+            Some(rule) => drop(rule.tester(&check, compiled, true)),
         })
     }
 

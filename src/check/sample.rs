@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::compiled::{Compiled, Term};
+use super::delta::RowChange;
 use super::search::Part;
 use super::{Check, observed};
 use crate::error::{SqlState, cut};
@@ -82,7 +83,7 @@ impl Sampler {
             self.fields = if self.groups {
                 group_fields(check, compiled)
             } else {
-                row_fields(check, compiled)
+                row_fields(check, &compiled.contents.columns)
             };
         }
         let cell = |field: &Field| Cell {
@@ -105,6 +106,33 @@ impl Sampler {
         }
     }
 
+    /// Like [`Self::add`]. An update shows both values of each column that it changed.
+    pub fn add_change(&mut self, check: &Check, change: RowChange) {
+        let Some(Ok(compiled)) = self.has_room().then(|| check.compiled()) else {
+            return;
+        };
+        let (old, new) = match change {
+            RowChange::Updated { old, new } => (old, new),
+            RowChange::Inserted(row) | RowChange::Deleted(row) => (row, row),
+        };
+        let is_changed = |number: &i16| !old.same_as(new, &[*number]);
+        let mut named = compiled.contents.columns.clone();
+        named.extend(check.table.readable.iter().copied().filter(is_changed));
+        self.fields = row_fields(check, &named);
+        let earlier = self.sample.rows.len();
+        self.add(check, new);
+        let Some(cells) = self.sample.rows.get_mut(earlier) else { return };
+        let show_both = || {
+            for (cell, field) in cells.iter_mut().zip(&self.fields) {
+                if is_changed(&(field.index as i16 + 1)) {
+                    cell.show_change_from(&value(old, field.index), pg::ellipsis());
+                }
+            }
+        };
+        // A value that cannot be printed leaves the new one to stand alone.
+        _ = attempt(|| check.under_own_settings(show_both));
+    }
+
     pub fn finish(self) -> Sample {
         self.sample
     }
@@ -113,9 +141,10 @@ impl Sampler {
 /// Beyond this many, no format would show them.
 const MOST_FIELDS: usize = 100;
 
-fn row_fields(check: &Check, compiled: &Compiled) -> Vec<Field> {
+/// The key and the `named` columns come first.
+fn row_fields(check: &Check, named: &[i16]) -> Vec<Field> {
     let table = &check.table;
-    let essential: Vec<i16> = table.key.iter().chain(&compiled.contents.columns).copied().collect();
+    let essential: Vec<i16> = table.key.iter().chain(named).copied().collect();
     let mut fields: Vec<Field> = Vec::new();
     let readable =
         essential.iter().chain(&table.readable).filter(|number| table.readable.contains(number));

@@ -12,7 +12,7 @@ use crate::pg::error::{OrRaise, attempt};
 use crate::pg::expr::{Contents, Expr};
 use crate::pg::session::with_fixed_syntax;
 use crate::pg::{Oid, names};
-use crate::rule::{Role, Rule};
+use crate::rule::{Events, Role, Rule};
 
 /// A rule and its filter, bound to objects by OID. They stay valid across a rename.
 pub struct Trees {
@@ -21,6 +21,7 @@ pub struct Trees {
     /// Of the rule's terms.
     pub roles: Vec<Role>,
     pub filter: Option<Expr>,
+    pub events: Option<Events<Expr>>,
 }
 
 impl Trees {
@@ -41,6 +42,10 @@ impl Trees {
                 rule: bound.rule.with_terms(terms.collect()),
                 roles,
                 filter: bound.filter.as_ref().map(|sql| binder.bind(sql, Expect::Condition)),
+                events: bound
+                    .events
+                    .as_ref()
+                    .map(|it| it.map(|sql| binder.bind(sql, Expect::Value))),
             };
             let keeps_operators =
                 bound.operators.is_empty() || trees.operators() == bound.operators;
@@ -61,7 +66,8 @@ impl Trees {
     }
 
     pub fn expressions(&self) -> Vec<&Expr> {
-        self.rule.terms.iter().chain(&self.filter).collect()
+        let columns = self.events.iter().flat_map(|events| &events.columns);
+        self.rule.terms.iter().chain(&self.filter).chain(columns).collect()
     }
 
     pub fn contents(&self) -> Contents {
@@ -74,7 +80,9 @@ impl Trees {
 
     /// The form and its columns, of which the default name is made.
     pub fn name_stem(&self, table: &Table) -> String {
-        let columns = self.rule.terms.iter().flat_map(|each| each.contents().columns);
+        // The terms of `immutable(*)` are what it leaves out.
+        let terms = self.rule.terms.iter().filter(|_| !self.rule.is_on_all_columns());
+        let columns = terms.flat_map(|each| each.contents().columns);
         let mut words = vec![self.form.properties().stem];
         for column in columns.filter_map(|number| table.layout.column(number)) {
             if !words[1..].contains(&column.name.as_str()) {
@@ -114,7 +122,7 @@ impl Trees {
 
     pub fn without_filter(&self) -> Self {
         let (rule, roles) = (self.rule.map(Expr::clone), self.roles.clone());
-        Self { form: self.form, rule, roles, filter: None }
+        Self { form: self.form, rule, roles, filter: None, events: self.events.clone() }
     }
 
     /// Prints the trees under today's names.
@@ -126,6 +134,7 @@ impl Trees {
             operators: if operator_path.is_empty() { Vec::new() } else { self.operators() },
             operator_path,
             calls: self.calls(),
+            events: self.events.as_ref().map(|events| events.map(Expr::sql)),
         })
     }
 
@@ -152,7 +161,7 @@ pub fn expectation(role: Role) -> Expect {
         Role::Condition => Expect::Condition,
         Role::AggregateCondition => Expect::AggregateCondition,
         Role::Assertion => Expect::Standalone,
-        Role::Value | Role::BatchValue | Role::Key | Role::BatchKey => Expect::Value,
+        Role::Value | Role::State | Role::BatchValue | Role::Key | Role::BatchKey => Expect::Value,
     }
 }
 
@@ -161,6 +170,13 @@ pub fn vet_shape(expression: &Expr, role: Role) -> Result<()> {
     let contents = expression.contents();
     if contents.columns.iter().any(|number| *number < 0) {
         return Err(Error::invalid("it cannot use a system column"));
+    }
+    if role == Role::State {
+        let is_constant = contents.columns.is_empty() && !contents.has_subquery;
+        return is_constant.then_some(()).ok_or_else(|| {
+            Error::invalid("a listed value cannot name a column or hold a subquery")
+                .hint("A text goes in single quotes.")
+        });
     }
     let is_condition = matches!(role, Role::Condition | Role::AggregateCondition | Role::Assertion);
     if !is_condition && contents.columns.is_empty() && !contents.has_subquery {

@@ -8,18 +8,19 @@ use super::pipeline::Task;
 use super::plan::{CheckSet, Screening};
 use super::quarantine::Removal;
 use super::screen::Screen;
-use super::{pipeline, plan, quarantine, scan};
+use super::{changes, locks, pipeline, plan, quarantine, scan};
 use crate::catalog::table::Table;
 use crate::check::delta::Delta;
 use crate::check::queries::Purpose;
 use crate::check::{Check, sql};
-use crate::pg::Oid;
+use crate::error::Error;
 use crate::pg::binder::ROW;
 use crate::pg::layout::Adapter;
 use crate::pg::query::Snapshot;
 use crate::pg::relation::Relation;
 use crate::pg::rival::Unsettled;
-use crate::report::{Occasion, Verdict};
+use crate::pg::{Oid, session};
+use crate::report::{Occasion, Scope, Verdict};
 use crate::rule::{OnFailure, Subject};
 use crate::settings;
 
@@ -37,7 +38,7 @@ fn has_rows_to_judge(check: &Check) -> bool {
     !check.definition.disabled
         && match check.properties().subject {
             Subject::Row | Subject::Group | Subject::Database => true,
-            Subject::Batch => false,
+            Subject::Batch | Subject::Change => false,
             Subject::Table => !check.table_is_empty(),
         }
 }
@@ -70,6 +71,34 @@ pub fn audit(checks: &[Rc<Check>]) -> Vec<Verdict> {
 pub fn after_attach(root: Oid, partition: &Relation) {
     let rows = scan::copy_of(&plan::target(root).plan.table, &Table::plain(partition.id()));
     deliver(Task::without_statement(root, Delta::arrival(rows)), Conclusion::new(Occasion::Write));
+}
+
+/// For the rules on changes: every row of `member`, which is or was in the tree of `root`, is deleted.
+pub fn judge_departure(root: Oid, member: Oid) {
+    let plan = Rc::clone(&plan::target(root).plan);
+    if plan.checks.changes.judging_deletes().next().is_none() {
+        return;
+    }
+    // A policy that would hide rows then raises instead.
+    let delta = Delta::departure(session::with_settings(&[(c"row_security", "off")], || {
+        scan::copy_of(&plan.table, &Table::plain(member))
+    }));
+    let mut conclusion = Conclusion::new(Occasion::Write);
+    conclusion.written.extend((member != root).then_some(member));
+    locks::settle(|locker| changes::lock(&plan, &delta, locker));
+    plan.checks.changes.evaluate(&delta, &mut conclusion);
+    conclusion.deliver();
+}
+
+/// A partition has been dropped without [`judge_departure`].
+pub fn refuse_unseen_departure(root: Oid) {
+    let mut conclusion = Conclusion::new(Occasion::Write);
+    for check in plan::target(root).plan.checks.changes.judging_deletes() {
+        let error = Error::unsupported("a partition was dropped before its rows could be judged")
+            .hint("Have the partition's owner drop it with DROP TABLE first.");
+        conclusion.add(check, Verdict::could_not_run(&check.label, Scope::Batch, error));
+    }
+    conclusion.deliver();
 }
 
 /// A partition has been detached or dropped.

@@ -2,6 +2,7 @@
 
 mod across;
 mod blame;
+mod changes;
 pub mod commit;
 pub mod conclusion;
 mod evaluate;

@@ -183,7 +183,9 @@ pub(super) fn take() -> Vec<Work> {
             of_check.iter().filter_map(|key| take_change(*key, check.as_deref())).collect();
         works.extend(
             check
-                .filter(|check| !check.properties().is_batch_form())
+                .filter(|check| {
+                    !check.properties().is_batch_form() && !check.definition.is_on_changes()
+                })
                 .map(|check| Work { check, changes }),
         );
     }

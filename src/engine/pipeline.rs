@@ -1,6 +1,6 @@
 //! The stages that every judgement goes through, whether of a write or of rows already there.
 //!
-//! 1. Row rules without a subquery, fused into one pass.
+//! 1. Rules on changes, and row rules without a subquery, each fused into one pass.
 //! 2. Batch forms.
 //! 3. Checks across rows: locks first, then the latest snapshot.
 //! 4. Batches that must be quarantined.
@@ -12,7 +12,7 @@ use super::conclusion::Conclusion;
 use super::plan::{CheckSet, Plan};
 use super::quarantine::Removal;
 use super::work::Work;
-use super::{across, commit, evaluate, plan, quarantine, scan, totals, work};
+use super::{across, changes, commit, evaluate, locks, plan, quarantine, scan, totals, work};
 use crate::check::Check;
 use crate::check::delta::Delta;
 use crate::check::form::{Concern, Input};
@@ -51,6 +51,19 @@ impl Task {
         match self {
             Self::Write { plan, .. } => &plan.checks,
             Self::Scan(checks) => checks,
+        }
+    }
+
+    /// Rows already there have not changed, unless they are judged as a load.
+    fn change_rules(&self, conclusion: &mut Conclusion) {
+        let rules = &self.checks().changes;
+        match (self, rules.all.first()) {
+            (Self::Write { delta, .. }, Some(_)) => rules.evaluate(delta, conclusion),
+            (Self::Scan(_), Some(check)) if conclusion.occasion == Occasion::Load => {
+                let rows = scan::copy_of(&check.table, &check.table);
+                rules.evaluate(&Delta::arrival(rows), conclusion)
+            }
+            _ => {}
         }
     }
 
@@ -144,9 +157,23 @@ pub fn run(tasks: &[Task], unsettled: Unsettled, conclusion: &mut Conclusion) {
     totals::judging(|| run_stages(tasks, unsettled, conclusion));
 }
 
+fn lock_for_change_rules(tasks: &[Task]) {
+    let writes = tasks.iter().filter_map(|task| match task {
+        Task::Write { plan, delta, .. } if changes::may_lock(plan) => Some((plan, delta)),
+        _ => None,
+    });
+    if writes.clone().next().is_some() {
+        locks::settle(|locker| {
+            writes.clone().for_each(|(plan, delta)| changes::lock(plan, delta, locker))
+        });
+    }
+}
+
 fn run_stages(tasks: &[Task], unsettled: Unsettled, conclusion: &mut Conclusion) {
     let (mut works, mut failed_batches) = (Vec::new(), Vec::new());
+    lock_for_change_rules(tasks);
     for task in tasks {
+        task.change_rules(conclusion);
         task.row_rules(conclusion);
         let causes = task.batch_forms(conclusion);
         failed_batches.extend((!causes.is_empty()).then_some((task, causes)));

@@ -4,11 +4,13 @@ use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use super::changes::ChangeRules;
 use super::row_rules::{RowRules, plain_rule};
 use crate::catalog::store;
 use crate::catalog::table::Table;
 use crate::catalog::triggers::{Installed, TriggerRole};
 use crate::check::Check;
+use crate::check::delta::Summary;
 use crate::check::reusable::Reusable;
 use crate::forms;
 use crate::pg::invalidation::Watch;
@@ -37,7 +39,8 @@ pub struct CheckSet {
     /// In the order of reporting.
     pub all: Vec<Rc<Check>>,
     pub(super) row_rules: Vec<RowRules>,
-    /// The checks that are not in `row_rules`.
+    pub changes: ChangeRules,
+    /// The checks that are in neither of those.
     pub others: Vec<Rc<Check>>,
 }
 
@@ -46,7 +49,12 @@ impl CheckSet {
         let is_fused = |check: &&Rc<Check>| plain_rule(check).is_some() && check.ready().is_ok();
         Self {
             row_rules: RowRules::group(all.iter().filter(is_fused)),
-            others: all.iter().filter(|check| !is_fused(check)).cloned().collect(),
+            changes: ChangeRules::new(&all),
+            others: all
+                .iter()
+                .filter(|it| !is_fused(it) && !it.definition.is_on_changes())
+                .cloned()
+                .collect(),
             all,
         }
     }
@@ -92,6 +100,15 @@ impl Plan {
             table,
             checks: CheckSet::new(checks),
             watch,
+        }
+    }
+
+    /// The tables whose guarded checks must hear of this write.
+    pub fn watchers_of(&self, write: &Summary) -> &[Oid] {
+        match write.removed_rows || write.updated_rows {
+            true => &self.watchers,
+            false if write.has_new_rows => &self.insert_watchers,
+            false => &[],
         }
     }
 

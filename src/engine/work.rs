@@ -63,9 +63,7 @@ pub fn add(plan: &Plan, delta: &Delta, works: &mut Vec<Work>) {
             Err(_) => {}
         }
     }
-    let only_adds = !write.removed_rows && !write.updated_rows;
-    let watchers = if only_adds { &plan.insert_watchers } else { &plan.watchers };
-    let watchers = watchers.iter().filter(|_| write.wrote_anything());
+    let watchers = plan.watchers_of(write).iter();
     for watcher in watchers.filter_map(|watcher| Relation::try_open(*watcher, Lock::Read)) {
         let watcher = plan::target(watcher.id());
         for check in watcher.plan.checks.others.iter().filter(|check| check.options().guard) {

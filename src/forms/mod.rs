@@ -37,6 +37,9 @@ register! {
     whole_table::WholeTable,
     acyclic::Acyclic,
     assertion::Assertion,
+    immutable::Immutable,
+    append_only::AppendOnly,
+    transitions::Transitions,
 }
 
 /// As many columns as an index can have.

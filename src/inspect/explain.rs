@@ -36,9 +36,10 @@ pub fn explain(table: Oid, name: Option<&str>) -> Vec<Line> {
             .or_raise();
         let others = check.watched().iter().copied().filter(|read| *read != table);
         for written in [table].into_iter().chain(others).map(Table::plain) {
-            lines.extend(
-                Event::ALL.map(|event| Write::new(check, compiled, &written, event).line()),
-            );
+            lines.extend(Event::ALL.map(|event| match &compiled.change {
+                Some(rule) => super::explain_changes::line(check, compiled, rule, &written, event),
+                None => Write::new(check, compiled, &written, event).line(),
+            }));
         }
     }
     lines

@@ -15,6 +15,7 @@ const PAGES: &[(&str, &str)] = &pages![
     "inspecting",
     "loads",
     "assertions",
+    "changes",
     "errors",
     "specs",
     "operating",

@@ -1,6 +1,7 @@
 //! Looking without writing: audits, dry runs, lints and suggestions.
 
 mod explain;
+mod explain_changes;
 mod help;
 mod suggest;
 
@@ -44,7 +45,7 @@ fn checks_of(table: Oid) -> Vec<Rc<Check>> {
 
 pub fn audit(table: Oid) -> Vec<Verdict> {
     let mut checks = checks_of(table);
-    checks.retain(|check| !check.properties().is_batch_form());
+    checks.retain(|check| !check.properties().is_batch_form() && !check.definition.is_on_changes());
     let mut verdicts = existing::audit(&checks);
     verdicts.iter_mut().for_each(|verdict| sample::reveal(verdict, &[]));
     verdicts
@@ -58,11 +59,19 @@ pub fn audit_owned() -> Vec<Verdict> {
     tables.filter_map(|table| rolled_back(|| if_still_there(table))).flatten().collect()
 }
 
+fn has_no_rows() -> Error {
+    Error::unsupported("a rule on changes has no rows to judge until they are written")
+        .hint("Add the check in a transaction, and try a write with croft.preview.")
+}
+
 /// Judges rules that are not stored, as the caller, with the whole relation as their batch.
 fn try_rules(table: &Rc<Table>, requests: &[Request]) -> Result<Vec<Verdict>> {
     let path = search_path();
     let check = |(request, position): (&Request, u32)| {
         let mut definition = bind::define(table, request, &path)?;
+        if definition.is_on_changes() {
+            return Err(has_no_rows().about(&table.name, &request.rule));
+        }
         definition.position = position;
         Ok(Check::unstored(table, &definition, forms::of(&definition)))
     };
@@ -130,6 +139,9 @@ pub fn failing_rows(table: Oid, name: &str, give: impl Fn(Row)) {
         .compiled()
         .map_err(|error| error.about(&check.table.name, &check.label.rule))
         .or_raise();
+    if compiled.change.is_some() {
+        has_no_rows().about(&check.table.name, &check.label.rule).raise();
+    }
     let sql = || {
         check.form.failing_rows_sql(check, compiled).unwrap_or_else(|| {
             let message = format!(
@@ -161,7 +173,8 @@ pub fn export(table: Oid) -> Vec<Request> {
         let options = &mut request.options;
         options.for_role =
             store::role_of(table, definition).and_then(names::role).or(options.for_role.take());
-        let default = options.deferred_by_default(forms::of(definition).properties());
+        let default = options.deferred_by_default(forms::of(definition).properties())
+            && !definition.is_on_changes();
         options.deferred.take_if(|deferred| *deferred == default);
         request
     };

@@ -4,12 +4,12 @@ use std::rc::Rc;
 
 use super::reword;
 use crate::catalog::definition::{Bound, Definition};
-use crate::catalog::table::Table;
+use crate::catalog::table::{Table, column_sql};
 use crate::check::Check;
 use crate::check::trees::{Trees, expectation, vet_shape};
 use crate::error::{Error, Result, SqlState};
 use crate::forms;
-use crate::pg::binder::Binder;
+use crate::pg::binder::{Binder, Expect, ROW};
 use crate::pg::error::attempt;
 use crate::pg::expr::{Contents, Expr};
 use crate::pg::relation::{Lock, Relation};
@@ -20,7 +20,7 @@ use crate::pg::{
     keys, names, spi, {self},
 };
 use crate::rule::{
-    Filter, Properties, Request, Role, {self},
+    Events, Filter, Properties, Request, Role, Subject, {self},
 };
 
 /// Stable functions that nonetheless run SQL text or read whole schemas.
@@ -47,20 +47,56 @@ pub fn define(table: &Rc<Table>, request: &Request, search_path: &[String]) -> R
     let refuse = |error: Error| error.about(&table.name, &request.rule);
     request.vet_name().map_err(refuse)?;
     let read = if request.is_form { bind_form } else { bind };
-    let (bound, has_subquery) =
+    let (mut bound, has_subquery) =
         read(table, &request.rule, request.filter.as_deref(), search_path).map_err(refuse)?;
     let form = forms::named(&bound.rule.form);
-    let options = request
-        .options
-        .clone()
-        .settle(form.properties(), has_subquery, &forms::all())
-        .map_err(refuse)?;
+    let mut options = request.options.clone();
+    if let Some(text) = &options.events {
+        bound.events = Some(events(table, text, form.properties()).map_err(refuse)?);
+        options.events = bound.events_text();
+    }
+    if bound.events.is_some() {
+        options = options.settle_on_changes().map_err(refuse)?;
+    }
+    let options = options.settle(form.properties(), has_subquery, &forms::all()).map_err(refuse)?;
     form.vet_options(&bound.rule, &options).map_err(refuse)?;
     let mut definition = Definition::new(request, options, bound, session::literal_style());
-    definition.validated |= form.properties().is_batch_form();
+    definition.validated |= form.properties().is_batch_form() || definition.is_on_changes();
     Check::rehearse(table, &definition, form)
         .map_err(|error| refuse(as_refusal(reword::in_query(error))))?;
     Ok(definition)
+}
+
+/// The option `events`, with its columns as SQL and in the table's order.
+fn events(table: &Table, text: &str, form: &Properties) -> Result<Events<String>> {
+    if form.subject != Subject::Row {
+        return Err(Error::invalid("events fits only expressions and not_null"));
+    }
+    let events = Events::parse(text)?;
+    if let Some(name) = events.columns.iter().find(|name| table.layout.named(name).is_none()) {
+        let known = table.layout.columns().map(|column| column.name.as_str());
+        let why = format!("in its events: column \"{name}\" does not exist");
+        return Err(Error::invalid(why).suggest(name, known));
+    }
+    let named = table.layout.columns().filter(|column| events.columns.contains(&column.name));
+    let sql = || named.map(|column| column_sql(ROW, column)).collect();
+    Ok(events.with_columns(session::with_fixed_syntax(&[], sql)))
+}
+
+/// The events of a rule that is given none. Only a rule on changes has any.
+fn default_events(trees: &Trees) -> Result<Option<Events<Expr>>> {
+    let (form, names_versions) = (trees.form.properties(), trees.contents().names_versions);
+    match trees.form.on_changes() {
+        Some(_) if trees.rule.terms.iter().any(|term| term.contents().names_versions) => {
+            Err(Error::invalid(format!("{} takes bare columns, without OLD or NEW", form.name)))
+        }
+        Some(form) => Ok(Some(form.events(&trees.rule))),
+        None if names_versions && form.subject != Subject::Row => {
+            Err(Error::invalid(format!("{} cannot name OLD or NEW", form.name))
+                .hint("They fit expressions, not_null, and the filter of a rule on changes."))
+        }
+        None => Ok(names_versions.then_some(Events::UPDATE)),
+    }
 }
 
 /// The bound rule, and whether it has a subquery.
@@ -115,10 +151,10 @@ fn bind_with(
         .transpose()
         .map_err(in_filter)?;
     let binder = Binder::new(table.id);
-    let bind_one = |text: &String, role: Role| {
+    let bind_one = |text: &String, role: Role, expect: Expect| {
         let bound = attempt(|| {
             let text = rule::with_blank_comments(text, pg::binder::has_standard_strings());
-            let expression = binder.bind_as_written(&text, expectation(role));
+            let expression = binder.bind_as_written(&text, expect);
             match role {
                 Role::Assertion => expression.without_stars(),
                 Role::BatchValue | Role::BatchKey => {
@@ -132,11 +168,21 @@ fn bind_with(
         Ok(expression)
     };
     let bind_all = || {
-        let terms = parsed.terms.iter().zip(&roles).map(|(text, role)| bind_one(text, *role));
-        let rule = parsed.with_terms(terms.collect::<Result<_>>()?);
-        let filter =
-            filter.map(|text| bind_one(&text, Role::Condition)).transpose().map_err(in_filter)?;
-        let trees = Trees { form: forms::named(&rule.form), rule, roles, filter };
+        let mut terms: Vec<Expr> = Vec::new();
+        for (text, role) in parsed.terms.iter().zip(&roles) {
+            let expect = match role {
+                Role::State => Expect::Type(keys::base_type(terms[0].type_id())),
+                _ => expectation(*role),
+            };
+            terms.push(bind_one(text, *role, expect)?);
+        }
+        let rule = parsed.with_terms(terms);
+        let filter = filter
+            .map(|text| bind_one(&text, Role::Condition, Expect::Condition))
+            .transpose()
+            .map_err(in_filter)?;
+        let mut trees = Trees { form: forms::named(&rule.form), rule, roles, filter, events: None };
+        trees.events = default_events(&trees)?;
         attempt(|| {
             vet_filter(&trees)?;
             Ok((trees.print(table.id, search_path.to_vec()), trees.contents().has_subquery))

@@ -113,6 +113,7 @@ mod tests {
             operator_path: Vec::new(),
             calls: Vec::new(),
             operators: Vec::new(),
+            events: None,
         };
         let request = Request { name: Some(name.to_owned()), ..Request::new(sql) };
         Definition::new(&request, Options::default(), bound, Default::default())

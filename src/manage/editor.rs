@@ -194,10 +194,7 @@ pub fn needs_of(root: &Relation) -> Needs {
 }
 
 pub fn needs<'a>(definitions: impl IntoIterator<Item = &'a Definition>, watched: bool) -> Needs {
-    Needs::of(
-        definitions.into_iter().map(|check| (forms::of(check).properties(), &check.options)),
-        watched,
-    )
+    Needs::of(definitions.into_iter().map(|check| (forms::of(check).properties(), check)), watched)
 }
 
 /// Aligns the triggers of `top` and its partitions with the needs of their `root`.

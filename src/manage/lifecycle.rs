@@ -173,8 +173,12 @@ pub fn enable(table: Oid, name: Option<&str>, not_valid: bool) {
         }
         let renamed_role = store::role_of(table, &definition).and_then(names::role);
         definition.options.for_role = renamed_role.or(definition.options.for_role);
-        (definition.disabled, definition.validated) =
-            (false, !not_valid || forms::of(&definition).properties().is_batch_form());
+        (definition.disabled, definition.validated) = (
+            false,
+            !not_valid
+                || forms::of(&definition).properties().is_batch_form()
+                || definition.is_on_changes(),
+        );
         definition.options.allow_existing &= not_valid;
         checks.push(editor.save(definition));
     }

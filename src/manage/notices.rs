@@ -43,6 +43,14 @@ fn unwatched_tables(check: &Check, compiled: &Compiled) {
     if check.options().guard || reads.is_empty() {
         return;
     }
+    if check.definition.is_on_changes() {
+        return notice(
+            check,
+            &format!("reads {reads} as each write is judged, and does not wait for their writers"),
+        )
+        .hint("Add it with guard => true to have them wait for each other.")
+        .notice();
+    }
     let table = &check.table.name;
     let mut notice = notice(
         check,

@@ -26,7 +26,9 @@ pub fn record_plan(table: Oid, definition: &Definition) {
     // The catalog is asked whether it is validated, which can change with no new record.
     let validated = definition.as_validated();
     let check = Check::unstored(&Rc::new(Table::plain(table)), &validated, forms::of(definition));
-    let mut harmless = check.watched().to_vec();
+    // A rule on changes orders every writer of the rows that it reads.
+    let mut harmless =
+        if definition.is_on_changes() { Vec::new() } else { check.watched().to_vec() };
     for search in check.compiled().iter().flat_map(|compiled| &compiled.search) {
         let harmed = search.sites().filter(|(site, _)| {
             search.watch(&check, *site, false).harm.addition || check.totals_at(*site).is_some()

@@ -12,6 +12,7 @@ use super::memory::Arena;
 use super::nodes::{cast, items, list_of};
 use super::relation::{Lock, Relation};
 use super::text::allocated;
+use super::versions::{self, STORED_NAMES, WRITTEN_NAMES};
 use crate::error::{Error, SqlState};
 
 /// What bound SQL calls the row being judged, so that it reads the same over the table, a
@@ -31,6 +32,8 @@ pub enum Expect {
     AggregateCondition,
     /// A condition that cannot see the row.
     Standalone,
+    /// A value that can be assigned to this type.
+    Type(Oid),
 }
 
 impl Binder {
@@ -52,10 +55,11 @@ impl Binder {
         let relation = Relation::open(self.relation, Lock::Read);
         let kind = match expect {
             Expect::AggregateCondition => ParseExprKind::EXPR_KIND_HAVING,
-            Expect::Value | Expect::Condition | Expect::Standalone => {
+            Expect::Value | Expect::Condition | Expect::Standalone | Expect::Type(_) => {
                 ParseExprKind::EXPR_KIND_WHERE
             }
         };
+        let names = if alias.is_some() { STORED_NAMES } else { WRITTEN_NAMES };
         // SAFETY: the parser's own sequence for a policy's expression, on an open relation. All
         // of it is allocated in the arena, which the result keeps alive.
         let node = self.arena.enter(|| unsafe {
@@ -73,8 +77,13 @@ impl Binder {
             );
             let is_visible = expect != Expect::Standalone;
             sys::addNSItemToQuery(state, item, false, is_visible, is_visible);
+            if is_visible {
+                versions::offer(state, &relation, names, text);
+            }
             let mut node = sys::transformExpr(state, parse_one(state), kind);
-            if expect != Expect::Value {
+            if let Expect::Type(wanted) = expect {
+                node = assigned(state, node, wanted);
+            } else if expect != Expect::Value {
                 node = sys::coerce_to_boolean(state, node, c"a check".as_ptr());
             } else if sys::exprType(node) == sys::UNKNOWNOID {
                 node = sys::coerce_to_specific_type(state, node, sys::TEXTOID, c"a check".as_ptr());
@@ -84,6 +93,23 @@ impl Binder {
         });
         // SAFETY: the node was just made in this binder's arena.
         unsafe { Expr::new(self, node) }
+    }
+}
+
+/// The cast is one that is printed, so that the SQL reads back with the same type.
+unsafe fn assigned(state: *mut sys::ParseState, node: *mut Node, wanted: Oid) -> *mut Node {
+    let (context, form) =
+        (sys::CoercionContext::COERCION_ASSIGNMENT, sys::CoercionForm::COERCE_EXPLICIT_CAST);
+    // SAFETY: the caller passes an analysed expression, and its parse state.
+    unsafe {
+        let given = sys::exprType(node);
+        let cast = sys::coerce_to_target_type(state, node, given, wanted, -1, context, form, -1);
+        if cast.is_null() {
+            let [wanted, given] = [wanted, given].map(|id| super::names::type_sql(id, -1));
+            Error::invalid(format!("a value must have the column's type {wanted}, not {given}"))
+                .raise();
+        }
+        cast
     }
 }
 

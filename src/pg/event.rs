@@ -40,6 +40,7 @@ pub enum Command {
         name: String,
     },
     DropIndexConcurrently(Oid),
+    DropTables(Vec<Oid>),
 
     Other,
 }
@@ -205,6 +206,13 @@ impl Ddl {
                     if (*self.0.cast::<sys::DropStmt>()).removeType == Object::OBJECT_CAST =>
                 {
                     Command::Define(Subject::Cast)
+                }
+                NodeTag::T_DropStmt
+                    if (*self.0.cast::<sys::DropStmt>()).removeType == Object::OBJECT_TABLE =>
+                {
+                    let names = items((*self.0.cast::<sys::DropStmt>()).objects).into_iter();
+                    let tables = names.filter_map(|name| find(sys::makeRangeVarFromNameList(name)));
+                    Command::DropTables(tables.collect())
                 }
                 NodeTag::T_DropStmt if (*self.0.cast::<sys::DropStmt>()).concurrent => {
                     let names = items((*self.0.cast::<sys::DropStmt>()).objects);

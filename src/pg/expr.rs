@@ -11,6 +11,7 @@ use super::nodes::{cast, copy, oids, walk, without_relabel};
 use super::relation::{Lock, Relation};
 use super::row_type::RowType;
 use super::sys as port;
+use super::versions::{self, BARE};
 
 #[derive(Clone)]
 pub struct Expr {
@@ -30,6 +31,8 @@ pub struct Contents {
     /// With repeats, so that two bindings of one rule can be compared.
     pub operators: Vec<Oid>,
     pub has_subquery: bool,
+    /// `OLD` or `NEW`.
+    pub names_versions: bool,
     /// Of the row being judged, or of anything in a subquery.
     pub has_whole_row: bool,
     pub checks_a_domain: bool,
@@ -144,11 +147,11 @@ impl Expr {
             objectSubId: 0,
         };
         let normal = sys::DependencyType::DEPENDENCY_NORMAL;
-        // SAFETY: the node is an expression over the binder's relation.
+        // SAFETY: the node is an expression over the binder's relation, which is made its only entry.
         unsafe {
             sys::recordDependencyOnSingleRelExpr(
                 &nobody,
-                self.node,
+                self.derive(|tree| versions::renumber(tree, |_| BARE)).node,
                 self.binder.relation,
                 normal,
                 normal,
@@ -211,6 +214,7 @@ unsafe fn examine(node: *mut Node, depth: usize, contents: &mut Contents) {
                 contents.has_whole_row |= var.varattno == 0;
                 if var.varlevelsup as usize == depth {
                     note(&mut contents.columns, var.varattno);
+                    contents.names_versions |= var.varno != BARE;
                 }
             }
             NodeTag::T_OpExpr | NodeTag::T_DistinctExpr | NodeTag::T_NullIfExpr => {

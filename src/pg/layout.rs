@@ -120,6 +120,12 @@ impl Layout {
         })
     }
 
+    /// A `bigint` and then these columns, named as by [`Self::of_keys`].
+    pub fn numbered<'a>(columns: impl Iterator<Item = &'a Column>) -> Rc<Self> {
+        let types = columns.map(|column| [column.type_id, column.collation]);
+        Self::of_keys(&[[sys::INT8OID, Oid::INVALID]].into_iter().chain(types).collect::<Vec<_>>())
+    }
+
     /// These columns, and then text columns called `notes`.
     pub fn with_notes(&self, notes: &[&str]) -> Rc<Self> {
         let width = self.row_type.width() as i16;

@@ -124,6 +124,32 @@ pub(super) unsafe fn mend_capture(memory: sys::MemoryContext, table: sys::Relati
     }
 }
 
+/// Whether the statement could take a row out of its partition by updating it. `memory` must be that
+/// of a running statement.
+pub(super) unsafe fn may_move_rows(memory: sys::MemoryContext) -> bool {
+    // SAFETY: a running executor has set up all of its result relations, and they are open. A
+    // partition's constraint and its updated columns are both numbered as in that partition.
+    unsafe {
+        let executor = executor(memory);
+        let _current = Current::switch_to(memory);
+        let may_leave = |target: *mut sys::ResultRelInfo| {
+            let (relation, mut keys) = ((*target).ri_RelationDesc, ptr::null_mut());
+            sys::pull_varattnos(
+                sys::get_partition_qual_relid((*relation).rd_id).cast(),
+                1,
+                &mut keys,
+            );
+            let updated = sys::ExecGetUpdatedCols(target, ptr::from_ref(executor).cast_mut());
+            let has_trigger =
+                (*target).ri_TrigDesc.as_ref().is_some_and(|it| it.trig_update_before_row);
+            // A key may be an expression on the whole row.
+            let whole_row = -sys::FirstLowInvalidHeapAttributeNumber;
+            has_trigger || sys::bms_overlap(keys, updated) || sys::bms_is_member(whole_row, keys)
+        };
+        items(executor.es_opened_result_relations).into_iter().any(may_leave)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::has_the_bug;

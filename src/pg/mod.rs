@@ -37,6 +37,7 @@ mod print;
 pub mod probe;
 pub mod program;
 pub mod query;
+pub mod reads;
 pub mod relation;
 mod reserve;
 pub mod retype;
@@ -54,6 +55,7 @@ mod text;
 pub mod totals;
 pub mod transaction;
 pub mod trigger;
+pub mod versions;
 pub mod worker;
 
 pub(crate) use export::export;

@@ -8,6 +8,7 @@ use super::binder::ROW;
 use super::expr::Expr;
 use super::nodes::{cast, items, list_of, rewrite};
 use super::text::{allocated, from_server};
+use super::versions;
 
 impl Expr {
     /// SQL for this expression, with the row called [`ROW`].
@@ -21,10 +22,20 @@ impl Expr {
     }
 
     fn sql_with(&self, alias: &str, qualified: bool) -> String {
-        // SAFETY: the node is an expression over the binder's relation.
-        self.binder
-            .arena
-            .enter(|| unsafe { print(self.node, self.binder.relation, alias, qualified) })
+        let (relation, names_versions) = (self.binder.relation, self.contents().names_versions);
+        // SAFETY: the node is an expression over the binder's relation, under these names.
+        self.binder.arena.enter(|| unsafe {
+            let context = match names_versions {
+                true => versions::deparse_context(relation, alias),
+                false => sys::deparse_context_for(allocated(alias), relation),
+            };
+            from_server(sys::deparse_expression(
+                self.node,
+                context,
+                qualified || names_versions,
+                false,
+            ))
+        })
     }
 
     /// Whole rows of `row_type` get a cast: over a batch they would be anonymous records.
@@ -91,13 +102,5 @@ unsafe fn forget_column_aliases(query: &sys::Query) {
                 (*(*entry).alias).colnames = ptr::null_mut();
             }
         }
-    }
-}
-
-unsafe fn print(node: *mut Node, relation: Oid, alias: &str, qualified: bool) -> String {
-    // SAFETY: the caller passes an expression whose only relation is `relation`.
-    unsafe {
-        let context = sys::deparse_context_for(allocated(alias), relation);
-        from_server(sys::deparse_expression(node, context, qualified, false))
     }
 }

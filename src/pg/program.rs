@@ -17,6 +17,7 @@ use super::row::{Row, Slot};
 use super::row_type::RowType;
 use super::store::{Cursor, Rows};
 use super::sys::unguarded;
+use super::versions::{OLD, renumber};
 
 /// No boolean has this value, so it marks a result that has not been computed.
 const NOT_REACHED: usize = 2;
@@ -189,5 +190,28 @@ impl Program {
             (*output).tts_flags &= !(sys::TTS_FLAG_EMPTY as u16);
             (*output).tts_nvalid = width as i16;
         }
+    }
+}
+
+/// One condition over a row and its old version.
+pub struct ChangeProgram(Program);
+
+impl ChangeProgram {
+    /// As for [`Program::new`]. The condition comes from [`Expr::on`].
+    pub fn new(condition: &Expr, input: &Layout) -> Self {
+        let planned = condition.planned();
+        let slot = |entry| if entry == OLD { sys::OUTER_VAR } else { entry };
+        // SAFETY: the node is planned, and only `test` runs it, which supplies the outer row.
+        unsafe {
+            let planned = planned.derive(|tree| renumber(tree, slot));
+            Self(Program::from_nodes(&[planned.node], input))
+        }
+    }
+
+    pub fn test(&mut self, old: Row, row: Row) -> Option<bool> {
+        self.0.input.require(old);
+        // SAFETY: the context is ours, and the row has the program's types and outlives the run.
+        unsafe { (*(*self.0.projection).pi_exprContext).ecxt_outertuple = old.slot };
+        self.0.run(row).boolean(0)
     }
 }

@@ -166,6 +166,28 @@ impl Rows {
         ARRAYS.replace((values, nulls));
     }
 
+    /// Adds a number and these columns of each row, to a store whose layout came from
+    /// [`Layout::numbered`].
+    pub fn push_numbered(&self, number: u64, rows: &[Row], columns: &[i16]) {
+        let row_type = &self.layout.row_type;
+        assert_eq!(1 + rows.len() * columns.len(), row_type.width());
+        assert_eq!(row_type.type_at(0), Some(sys::INT8OID));
+        let (mut values, mut nulls) = (vec![Datum::from(number)], vec![false]);
+        for row in rows {
+            for index in columns.iter().map(|number| *number as usize - 1) {
+                assert_eq!(row_type.type_at(values.len()), Some(row.attribute(index).atttypid));
+                let datum = row.datum(index);
+                values.push(datum.unwrap_or(Datum::null()));
+                nulls.push(datum.is_none());
+            }
+        }
+        let (store, descriptor) = (self.store_to_write(), self.layout.descriptor);
+        // SAFETY: each value has been shown to have its column's type.
+        unsafe {
+            sys::tuplestore_putvalues(store, descriptor, values.as_mut_ptr(), nulls.as_mut_ptr())
+        }
+    }
+
     /// Adds a row and its notes, to a store whose layout came from [`Layout::with_notes`].
     pub fn push_with_notes(&self, row: Row, notes: &[&str]) {
         let row_type = &self.layout.row_type;

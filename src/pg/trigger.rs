@@ -362,6 +362,13 @@ impl TriggerCall<'_> {
         unsafe { super::merge::mend_capture(self.memory, self.data.tg_relation) }
     }
 
+    /// For the BEFORE trigger of an update: whether a row could change partition.
+    pub fn may_move_rows(&self) -> bool {
+        assert!(self.event() == Event::Update && self.is_before() && !self.is_for_a_row());
+        // SAFETY: only a running executor fires such a trigger, which it prepares in its own memory.
+        unsafe { super::merge::may_move_rows(self.memory) }
+    }
+
     /// In an AFTER trigger of the same statement and relation: has `trigger`, which is an AFTER
     /// statement trigger on INSERT or DELETE, fire too before the statement ends, and no other.
     pub fn also_fire(&self, trigger: Oid, event: Event, tables: TransitionTables) {

@@ -34,6 +34,26 @@ pub struct Cell {
     pub visible: bool,
 }
 
+impl Cell {
+    /// Has it shown like `'new' -> 'sent'`.
+    pub fn show_change_from(&mut self, old: &Value, ellipsis: &str) {
+        let show = |value: &Value| match value {
+            Value::Null => "NULL".to_owned(),
+            Value::String(text) => {
+                let text = cut(text, 2 * SHOWN_VALUE_CHARS, ellipsis).replace('\'', "''");
+                // A line break in the data must not start a line of the report.
+                let escaped = text.chars().map(|char| match char.is_control() {
+                    true => char.escape_default().to_string(),
+                    false => char.to_string(),
+                });
+                format!("'{}'", escaped.collect::<String>())
+            }
+            other => cut(&other.to_string(), 2 * SHOWN_VALUE_CHARS, ellipsis),
+        };
+        self.shown = Some(format!("{} -> {}", show(old), show(&self.value)));
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Sample {
     /// Each row has its essential cells first.

@@ -2,6 +2,8 @@
 //!
 //! Expressions stay text here. PostgreSQL's own parser reads them in `manage::bind`.
 
+pub mod changes;
+mod events;
 mod fragments;
 mod number;
 mod options;
@@ -14,6 +16,7 @@ mod unquote;
 
 use std::fmt;
 
+pub use events::Events;
 pub use fragments::fragments;
 pub use number::{Bounds, Rate, count};
 pub use options::{KEY_FORMS, OnFailure, Options, Request};
@@ -87,6 +90,7 @@ impl fmt::Display for Rule<String> {
             None => value.clone(),
         });
         let arguments = self.terms.iter().cloned().chain(constants).collect::<Vec<_>>().join(", ");
+        let arguments = changes::arguments(self).unwrap_or(arguments);
         match self.form.as_str() {
             EXPRESSION => out.write_str(&arguments),
             form => write!(out, "{form}({arguments})"),

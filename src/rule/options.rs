@@ -76,6 +76,9 @@ pub struct Options {
     /// Until the check is validated.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub allow_existing: bool,
+    /// As they were asked for. A rule on changes has default ones too: see `Bound::events`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub events: Option<String>,
 }
 
 impl Options {
@@ -159,11 +162,25 @@ impl Options {
             only("deferred", defers, Some("rules with a subquery"))
         } else if let Some(why) = self.misfit(form, has_subquery) {
             why.to_owned()
-        } else if self.has_tolerance() && !is_row_rule(form) {
+        } else if self.has_tolerance() && !is_row_rule(form) && form.subject != Subject::Change {
             only("a tolerance", is_row_rule, None)
         } else {
             self.deferred = self.deferred.or(Some(self.deferred_by_default(form)));
             return Ok(self);
+        };
+        Err(Error::invalid(why))
+    }
+
+    /// For a rule on changes, before [`Self::settle`].
+    pub fn settle_on_changes(self) -> Result<Self> {
+        let why = if self.on_failure.quarantines() {
+            "quarantine fits no rule on changes"
+        } else if self.is_deferred() {
+            "deferred fits no rule on changes, since those are judged as each statement ends"
+        } else if self.allow_existing {
+            "allow_existing fits no rule on changes, since those do not judge the rows already there"
+        } else {
+            return Ok(Self { deferred: Some(false), ..self });
         };
         Err(Error::invalid(why))
     }

@@ -1,6 +1,7 @@
 //! Recognises the forms and splits their arguments.
 
 use super::EXPRESSION;
+use super::changes::TRANSITIONS;
 use super::scan::{Piece, Token};
 use super::tokens::tokenize;
 use crate::error::{Error, Result, SqlState};
@@ -144,7 +145,10 @@ impl Call {
         let (mut positional, mut named) = (Vec::new(), Vec::new());
         for argument in arguments {
             match argument {
-                [name, arrow, value @ ..] if matches!(arrow.text, "=>" | ":=") => {
+                // The arrows of `transitions` stand between values.
+                [name, arrow, value @ ..]
+                    if matches!(arrow.text, "=>" | ":=") && form != TRANSITIONS =>
+                {
                     let name = name.text.to_ascii_lowercase();
                     if named.iter().any(|(seen, _)| *seen == name) {
                         return Err(Error::invalid(format!("{name} is given twice")));

@@ -30,8 +30,10 @@ pub struct Properties {
 /// What passes or fails.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Subject {
-    /// Each row by itself. Only these forms take a tolerance.
+    /// Each row by itself. Only these forms and the next take a tolerance.
     Row,
+    /// What a write did to each row. A row rule with events is judged in the same way.
+    Change,
     /// The rows that one statement wrote. Only these forms take `min_batch` and `for_role`.
     Batch,
     /// The table's rows that share a key.
@@ -105,6 +107,8 @@ pub enum Role {
     /// A condition on no row, with plain SQL's meaning.
     Assertion,
     Value,
+    /// A constant of the first term's type.
+    State,
     /// A value whose JSON `null` matters.
     BatchValue,
     /// Compared between statements, so it must be immutable as well as sortable.

@@ -68,6 +68,8 @@ pub struct CheckWithOptions {
     for_role: Option<String>,
     /// Leave what already fails alone, and reject only writes that add to it.
     allow_existing: Option<bool>,
+    /// Judge only these writes: insert, update, update of a, b and delete, joined by or.
+    events: Option<String>,
     /// This unique or not_null takes the place of the one that the key implies.
     key: Option<bool>,
 }
@@ -101,6 +103,7 @@ impl CheckWithOptions {
                 min_batch: self.min_batch.map(u64::cast_signed),
                 for_role: self.for_role,
                 allow_existing: self.allow_existing == Some(true),
+                events: self.events,
             },
             not_valid: self.not_valid == Some(true),
             key: self.key == Some(true),
@@ -127,6 +130,7 @@ impl CheckWithOptions {
             min_batch: options.min_batch.map(i64::unsigned_abs),
             for_role: options.for_role,
             allow_existing: options.allow_existing.then_some(true),
+            events: options.events,
             key: request.key.then_some(true),
         }
     }

@@ -7,6 +7,7 @@ mod assertions;
 mod audit;
 mod batches;
 mod broken_hints;
+mod changes;
 mod client_encodings;
 mod clients;
 mod commit_time;

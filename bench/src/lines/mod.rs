@@ -1,6 +1,7 @@
 //! Every line, with its limit.
 
 mod assertions;
+mod changes;
 mod contention;
 mod corpus;
 mod growth;
@@ -22,6 +23,7 @@ pub fn all(scale: Scale) -> Vec<Group> {
     let topics: &[fn(Scale) -> Vec<Group>] = &[
         row_rules::groups,
         keys::groups,
+        changes::groups,
         ledger::groups,
         assertions::groups,
         corpus::groups,

@@ -1,6 +1,7 @@
 //! What several forms have in common.
 
 pub mod aggregate;
+pub mod change_form;
 mod crowding;
 pub mod cycles;
 pub mod duplicates;

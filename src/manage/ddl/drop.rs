@@ -67,6 +67,9 @@ pub fn after_drop(ddl: &Ddl) {
         index_changes::dropped();
     }
     if lost_a_table {
+        let departed = super::departed(ddl);
+        let unseen = of_kind("table").map(|table| table.id).filter(|id| !departed.contains(id));
+        former_parents(unseen.collect()).into_iter().for_each(partitions::lost_unseen_rows);
         former_parents(of_kind("table").map(|table| table.id).collect())
             .into_iter()
             .for_each(partitions::lost_rows);

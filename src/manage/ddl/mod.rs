@@ -1,6 +1,7 @@
 //! Event triggers: keeping checks whole while the schema changes around them.
 
 mod columns;
+mod departures;
 mod drop;
 mod index_changes;
 mod partitions;
@@ -27,6 +28,8 @@ struct Notes {
     capture: Option<reprint::Capture>,
     quarantines: Vec<Follower>,
     displaced: Option<index_changes::Displaced>,
+    /// Partitions whose rows have been judged as deleted.
+    departed: Vec<Oid>,
 }
 
 /// By command. Other people's event triggers can run DDL inside DDL.
@@ -38,6 +41,13 @@ pub fn clear() {
 
 fn take_notes(ddl: &Ddl) -> Option<Notes> {
     NOTES.with(|notes| Some(notes.remove(notes.iter().position(|(id, _)| *id == ddl.id())?).1))
+}
+
+fn departed(ddl: &Ddl) -> Vec<Oid> {
+    NOTES.with(|all| {
+        let own = all.iter().filter(|(id, _)| *id == ddl.id());
+        own.flat_map(|(_, notes)| notes.departed.clone()).collect()
+    })
 }
 
 /// The top of the tables whose checks the changes bear on. A partition can be given an expression
@@ -79,6 +89,7 @@ pub fn before(ddl: &Ddl) {
             notes.displaced = index_changes::make_way(table, &name)
         }
         Command::DropIndexConcurrently(index) => return index_changes::vet_concurrent_drop(index),
+        Command::DropTables(tables) => notes.departed = departures::before_drop(&tables),
         Command::AlterTable { table, changes } => {
             if let [Change::Detach { concurrently: true, .. }] = changes[..] {
                 return partitions::vet_concurrent_detach(table);
@@ -98,7 +109,7 @@ pub fn before(ddl: &Ddl) {
 }
 
 pub fn after(ddl: &Ddl) {
-    let Notes { capture, quarantines, displaced } = take_notes(ddl).unwrap_or_default();
+    let Notes { capture, quarantines, displaced, .. } = take_notes(ddl).unwrap_or_default();
     if let Some(displaced) = displaced {
         return index_changes::created(displaced);
     }
@@ -138,6 +149,7 @@ pub fn after(ddl: &Ddl) {
         Command::Rename(..)
         | Command::CreateIndex { .. }
         | Command::DropIndexConcurrently(_)
+        | Command::DropTables(_)
         | Command::Move(..)
         | Command::Other => {}
     }

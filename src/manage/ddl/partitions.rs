@@ -89,6 +89,7 @@ pub fn attached(parent: Oid, partition: Oid) {
 pub fn detached(parent: Oid, partition: Oid) {
     if let Some((root, _)) = involved_root(parent) {
         align_tree(partition, partition, false);
+        existing::judge_departure(root.id(), partition);
         lost_rows(root.id());
     }
 }
@@ -100,6 +101,13 @@ pub fn lost_rows(table: Oid) {
         if needs.deletes() {
             existing::after_detach(root.id());
         }
+    }
+}
+
+/// A partition of `table` has been dropped, and no rule on changes saw its rows.
+pub fn lost_unseen_rows(table: Oid) {
+    if let Some((root, _)) = involved_root(table) {
+        existing::refuse_unseen_departure(root.id());
     }
 }
 

@@ -177,7 +177,8 @@ pub fn follow(capture: &Capture, mode: Mode) {
 /// be repaired into another rule.
 fn loses_track(capture: &Capture, mode: Mode, meaning: &Meaning, check: &Definition) -> bool {
     let bound = &check.bound;
-    let sql = bound.rule.terms.iter().chain(&bound.filter).chain(&bound.calls);
+    let columns = bound.events.iter().flat_map(|events| &events.columns);
+    let sql = bound.rule.terms.iter().chain(&bound.filter).chain(&bound.calls).chain(columns);
     let is_named = |rename: &Rename| sql.clone().any(|sql| respellings(sql, rename)[1] != *sql);
     match (&capture.subject, &capture.rename) {
         // The new type may be what a restored check was missing.
@@ -251,7 +252,7 @@ fn reprint(
     };
     let path = check.bound.search_path.clone();
     match attempt(|| table.run(|| trees.print(table.id, path.clone()))) {
-        Ok(bound) => check.bound = bound,
+        Ok(bound) => check.rebind(bound),
         // The owner may have no access, as yet, to the schema that something was moved to.
         Err(error)
             if error.code == SqlState::NO_PRIVILEGE
@@ -260,7 +261,7 @@ fn reprint(
         {
             let operator_path =
                 if meaning.hides_operators { trees.operator_schemas() } else { Vec::new() };
-            check.bound = trees.print_unchecked(path, operator_path);
+            check.rebind(trees.print_unchecked(path, operator_path));
             return;
         }
         Err(error) => refuse(&check.name, &error.message),

@@ -30,7 +30,7 @@ pub fn text(
 fn read(table: &Table, rule: &str, filter: Option<&str>, like: &Bound) -> Option<Bound> {
     let bind = if like.is_form() { bind::bind_form } else { bind::bind };
     let (bound, _) = bind(table, rule, filter, &like.text_path()).ok()?;
-    Some(Bound { search_path: like.search_path.clone(), ..bound })
+    Some(Bound { search_path: like.search_path.clone(), events: like.events.clone(), ..bound })
 }
 
 /// The user's own rule and filter, with as little changed as keeps their meaning.
