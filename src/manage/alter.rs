@@ -4,7 +4,7 @@ use super::apply::{install, refuse_load};
 use super::bind;
 use super::editor::Editor;
 use super::lifecycle::{edit, named};
-use crate::catalog::definition::Definition;
+use crate::catalog::definition::{Bound, Definition};
 use crate::catalog::store;
 use crate::error::{Error, Result, SqlState};
 use crate::pg::error::OrRaise;
@@ -48,8 +48,9 @@ fn redefine(editor: &Editor, old: &Definition, request: &Request) -> Result<Defi
         })
     };
     if keeps_rule && keeps_filter {
-        let (bound, written_under) = (old.bound.clone(), old.written_under.clone());
-        return Ok(Definition { bound, written_under, ..as_first_read()? });
+        let new = as_first_read()?;
+        let bound = Bound { events: new.bound.events.clone(), ..old.bound.clone() };
+        return Ok(Definition { bound, written_under: old.written_under.clone(), ..new });
     }
     let is_faithful = |new: &Definition| {
         (!keeps_rule || new.bound.rule == old.bound.rule)

@@ -134,11 +134,7 @@ pub(super) unsafe fn may_move_rows(memory: sys::MemoryContext) -> bool {
         let _current = Current::switch_to(memory);
         let may_leave = |target: *mut sys::ResultRelInfo| {
             let (relation, mut keys) = ((*target).ri_RelationDesc, ptr::null_mut());
-            sys::pull_varattnos(
-                sys::get_partition_qual_relid((*relation).rd_id).cast(),
-                1,
-                &mut keys,
-            );
+            sys::pull_varattnos(port::get_partition_qual_relid((*relation).rd_id), 1, &mut keys);
             let updated = sys::ExecGetUpdatedCols(target, ptr::from_ref(executor).cast_mut());
             let has_trigger =
                 (*target).ri_TrigDesc.as_ref().is_some_and(|it| it.trig_update_before_row);

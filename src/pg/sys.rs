@@ -30,6 +30,7 @@ guarded! {
     fn raw_expression_tree_walker(node: *mut Node, walker: Walker, context: *mut c_void) -> bool;
     fn find_all_inheritors(parent: Oid, lock: c_int, parents: *mut *mut List) -> *mut List;
     fn get_partition_ancestors(relation: Oid) -> *mut List;
+    fn get_partition_qual_relid(relation: Oid) -> *mut Node;
     fn IncrementVarSublevelsUp(node: *mut Node, delta: c_int, min_level: c_int);
     fn domain_check(value: Datum, null: bool, domain: Oid, cache: *mut *mut c_void, memory: sys::MemoryContext);
     fn transformIndexStmt(table: Oid, statement: *mut sys::IndexStmt, sql: *const c_char) -> *mut sys::IndexStmt;

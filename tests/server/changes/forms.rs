@@ -89,7 +89,7 @@ fn immutable_covers_json_and_later_columns() {
         db.rejects(&format!("UPDATE t SET {change}")).code("23514").says("1 of 1 rows");
     }
     db.quiet("ALTER TABLE t DROP later; ALTER TABLE t ALTER version TYPE bigint USING version + 1");
-    db.rejects("UPDATE t SET version = 9").detail_has("version=3 -> 9");
+    db.rejects("UPDATE t SET version = 9").detail_has("version=3 -> 9").omits("COLUMN");
     assert_eq!(db.add("t", "immutable(status, body)"), "immutable_status_body");
     db.rejects("UPDATE t SET body = NULL WHERE id = 2").by("immutable_status_body");
 }

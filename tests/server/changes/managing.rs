@@ -114,3 +114,14 @@ fn what_has_no_meaning_is_refused() {
         db.fails(&add_check("t", rule, options)).code("42P17").says(why);
     }
 }
+
+#[test]
+fn alter_check_changes_events_and_judges_the_rows_once_there_are_none() {
+    let db = docs();
+    db.add_with("t", "id > 1", "events => 'insert', name => 'c'");
+    let alter = |changes| format!("SELECT croft.alter_check('t', 'c', '{changes}')");
+    db.run(&alter(r#"{"events": "delete"}"#));
+    db.quiet("INSERT INTO t (id) VALUES (0)");
+    db.rejects("DELETE FROM t").says("2 of 3 rows");
+    db.rejects(&alter(r#"{"events": null}"#)).says("2 of 3 rows");
+}
