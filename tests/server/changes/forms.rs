@@ -164,3 +164,47 @@ fn a_rule_that_raises_rejects_or_warns() {
     db.rejects("UPDATE t SET version = 0, id = -id").by("immutable_id");
     db.notice("UPDATE t SET version = 0").says("could not run");
 }
+
+#[test]
+fn whole_rows_hold_toasted_values_and_later_columns_but_no_dropped_ones() {
+    for subquery in ["true", "(SELECT true)"] {
+        let db = Db::new(
+            "CREATE TABLE t (gone int, id int, big text); ALTER TABLE t ALTER big SET STORAGE EXTERNAL;
+             INSERT INTO t VALUES (0, 1, repeat('x', 100000)); ALTER TABLE t DROP gone",
+        );
+        db.add_with("t", &format!("{subquery} AND OLD IS NOT DISTINCT FROM NEW"), "name => 'c'");
+        db.quiet("ALTER TABLE t ADD later int DEFAULT 5");
+        db.quiet("UPDATE t SET big = big || ''");
+        db.rejects("UPDATE t SET later = NULL").detail_has("later=5 -> NULL");
+        db.rejects("UPDATE t SET big = big || 'y'");
+        db.quiet("ALTER TABLE t ALTER id TYPE bigint; UPDATE t SET id = 1");
+    }
+}
+
+#[test]
+fn a_rule_runs_as_the_owner_and_row_security_hides_no_row_from_truncate() {
+    let db = docs();
+    db.run(
+        "CREATE TABLE locked (id int); INSERT INTO locked VALUES (1); REVOKE ALL ON locked FROM writer;
+         CREATE FUNCTION is_locked(int) RETURNS boolean STABLE LANGUAGE plpgsql
+             AS 'BEGIN RETURN $1 IN (SELECT id FROM locked); END';
+         GRANT ALL ON t TO writer",
+    );
+    db.add_with("t", "NOT is_locked(OLD.id)", "events => 'update or delete'");
+    let writer = db.connect("writer");
+    for write in ["UPDATE t SET note = 'x'", "TRUNCATE t"] {
+        writer.rejects(write).says("1 of 2 rows");
+    }
+    db.run("ALTER TABLE t ENABLE ROW LEVEL SECURITY");
+    writer.rejects("TRUNCATE t").omits("id=1");
+    db.run("ALTER TABLE t FORCE ROW LEVEL SECURITY");
+    writer.fails("TRUNCATE t").code("42501");
+}
+
+#[test]
+fn a_tolerance_turns_a_few_failures_into_a_warning() {
+    let db = docs();
+    db.add_with("t", "immutable(note)", "tolerance => 1");
+    db.rejects("UPDATE t SET note = 'x'");
+    db.notice("UPDATE t SET note = nullif(id, 1)").says("1 of 2 rows");
+}

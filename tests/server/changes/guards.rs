@@ -77,3 +77,27 @@ fn explain_tells_of_both_tables() {
         ["insert", "update of id, posted", "delete", "truncate"].map(|it| format!("{it}|nothing"));
     assert_eq!(waiting, [&["insert|joined rows".to_owned()], &theirs[..]].concat());
 }
+
+#[test]
+fn the_guard_outlasts_ddl_on_the_table_that_it_reads_and_a_dump() {
+    let db = billing(OPEN, "insert");
+    db.run("ALTER TABLE invoices RENAME id TO no; ALTER TABLE invoices ALTER no TYPE numeric");
+    db.run("ALTER TABLE invoices RENAME no TO id; ALTER TABLE invoices ALTER id TYPE smallint");
+    let (copy, dump) = (Db::bare(), db.cluster.scratch_path("dump"));
+    run(db.tool("pg_dump").arg("-f").arg(&dump)).ok();
+    copy.psql("postgres", std::fs::read(dump).unwrap()).ok();
+    for db in [db, copy] {
+        assert_eq!(race(&db, "READ COMMITTED", POST, ADD), (true, false));
+    }
+}
+
+#[test]
+fn a_rule_may_read_its_own_table() {
+    let db = Db::new(
+        "CREATE TABLE t (id int, parent int, shut boolean); INSERT INTO t VALUES (1, 0, false)",
+    );
+    let rule = "NOT EXISTS (SELECT FROM t p WHERE p.id = NEW.parent AND p.shut)";
+    db.add_with("t", rule, "events => 'insert', guard => true");
+    let (shuts, joins) = ("UPDATE t SET shut = true", "INSERT INTO t VALUES (2, 1, false)");
+    assert_eq!(race(&db, "READ COMMITTED", shuts, joins), (true, false));
+}
