@@ -14,12 +14,12 @@ use crate::check::delta::Delta;
 use crate::check::queries::Purpose;
 use crate::check::{Check, sql};
 use crate::error::Error;
+use crate::pg::Oid;
 use crate::pg::binder::ROW;
 use crate::pg::layout::Adapter;
 use crate::pg::query::Snapshot;
 use crate::pg::relation::Relation;
 use crate::pg::rival::Unsettled;
-use crate::pg::{Oid, session};
 use crate::report::{Occasion, Scope, Verdict};
 use crate::rule::{OnFailure, Subject};
 use crate::settings;
@@ -79,10 +79,7 @@ pub fn judge_departure(root: Oid, member: Oid) {
     if plan.checks.changes.judging_deletes().next().is_none() {
         return;
     }
-    // A policy that would hide rows then raises instead.
-    let delta = Delta::departure(session::with_settings(&[(c"row_security", "off")], || {
-        scan::copy_of(&plan.table, &Table::plain(member))
-    }));
+    let delta = Delta::departure(scan::copy_of(&plan.table, &Table::plain(member)));
     let mut conclusion = Conclusion::new(Occasion::Write);
     conclusion.written.extend((member != root).then_some(member));
     locks::settle(|locker| changes::lock(&plan, &delta, locker));

@@ -198,7 +198,7 @@ fn a_rule_runs_as_the_owner_and_row_security_hides_no_row_from_truncate() {
     db.run("ALTER TABLE t ENABLE ROW LEVEL SECURITY");
     writer.rejects("TRUNCATE t").omits("id=1");
     db.run("ALTER TABLE t FORCE ROW LEVEL SECURITY");
-    writer.fails("TRUNCATE t").code("42501");
+    writer.rejects("TRUNCATE t").says("1 of 2 rows");
 }
 
 #[test]
