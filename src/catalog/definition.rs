@@ -68,6 +68,10 @@ pub struct Definition {
     pub rule: String,
     pub format: u32,
     pub name: String,
+    /// The name is a default one that no longer looks it, since a column was renamed or the rule edited.
+    /// Otherwise it is not stored, so that a check is the same whether or not its name was spelled out.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_default_name: bool,
     /// The order in which the table's checks were added. Edits leave no gaps in it, so that checks
     /// which have come and gone make no difference to the others' triggers.
     pub position: u32,
@@ -105,6 +109,7 @@ impl Definition {
         Self {
             format: FORMAT,
             name: request.name.clone().unwrap_or_default(),
+            has_default_name: false,
             position: 0,
             rule: request.rule.trim().to_owned(),
             filter: request.filter.as_ref().map(|filter| filter.trim().to_owned()),

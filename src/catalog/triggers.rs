@@ -188,6 +188,7 @@ impl Installed {
         let check = self.checks.iter_mut().find(|check| check.definition.name == old);
         let check = check.expect("it has been looked up");
         new.clone_into(&mut check.definition.name);
+        check.definition.has_default_name = false;
         (check.clone(), trigger)
     }
 

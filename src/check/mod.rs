@@ -99,9 +99,10 @@ impl Check {
                 schema: table.schema.clone(),
                 table: table.name.clone(),
                 name: definition.name.clone(),
-                is_named: compiled
-                    .as_ref()
-                    .is_ok_and(|it| !names::is_made_of(&definition.name, &it.name_stem)),
+                is_named: !definition.has_default_name
+                    && compiled
+                        .as_ref()
+                        .is_ok_and(|it| !names::is_made_of(&definition.name, &it.name_stem)),
                 rule: definition.rule.clone(),
                 columns: compiled.iter().flat_map(|it| it.named_columns(table)).collect(),
                 on_failure: definition.options.on_failure,

@@ -30,6 +30,8 @@ pub struct Sampler {
     observes: bool,
     limit: usize,
     fields: Vec<Field>,
+    /// The places and names of the columns that become [`Sample::filled`].
+    filled: Vec<(usize, String)>,
     sample: Sample,
 }
 
@@ -41,6 +43,7 @@ impl Sampler {
             observes: false,
             limit: settings::SAMPLE_ROWS.get() as usize,
             fields: Vec::new(),
+            filled: Vec::new(),
             sample: Sample::default(),
         }
     }
@@ -74,8 +77,18 @@ impl Sampler {
         self.sample.rows.len() < self.limit
     }
 
+    /// Takes note of a failing row, and does not keep it.
+    pub fn pass_over(&mut self, check: &Check, row: Row) {
+        if self.sample.seen == 0 {
+            self.filled = required_columns(check);
+        }
+        self.sample.seen += 1;
+        self.filled.retain(|(index, _)| !row.is_null(*index));
+    }
+
     /// Call it as the owner: printing a value can run a cast to json.
     pub fn add(&mut self, check: &Check, row: Row) {
+        self.pass_over(check, row);
         let Some(Ok(compiled)) = self.has_room().then(|| check.compiled()) else {
             return;
         };
@@ -109,7 +122,7 @@ impl Sampler {
     /// Like [`Self::add`]. An update shows both values of each column that it changed.
     pub fn add_change(&mut self, check: &Check, change: RowChange) {
         let Some(Ok(compiled)) = self.has_room().then(|| check.compiled()) else {
-            return;
+            return self.pass_over(check, change.row());
         };
         let (old, new) = match change {
             RowChange::Updated { old, new } => (old, new),
@@ -134,8 +147,25 @@ impl Sampler {
     }
 
     pub fn finish(self) -> Sample {
-        self.sample
+        Sample { filled: self.filled.into_iter().map(|(_, name)| name).collect(), ..self.sample }
     }
+}
+
+/// The columns that a `not_null` names only as themselves. Of an expression, any may be to blame.
+fn required_columns(check: &Check) -> Vec<(usize, String)> {
+    let (Ok(compiled), "not_null") = (check.compiled(), check.properties().name) else {
+        return Vec::new();
+    };
+    // A term may be the old row's column.
+    if compiled.contents.names_versions {
+        return Vec::new();
+    }
+    let terms = &compiled.terms;
+    let is_computed_from =
+        |number: &i16| terms.iter().any(|it| it.column.is_none() && it.columns.contains(number));
+    let plain = terms.iter().filter_map(|it| it.column).filter(|it| !is_computed_from(it));
+    let columns = plain.filter_map(|number| check.table.layout.column(number));
+    columns.map(|it| (it.index(), it.name.clone())).collect()
 }
 
 /// Beyond this many, no format would show them.
@@ -229,7 +259,7 @@ pub fn reveal(verdict: &mut Verdict, written: &[Oid]) {
     };
     let own = Oid::from_u32(verdict.label.table_id);
     let is_hidden = session::row_security_applies(own);
-    let Sample { rows, observed } = &mut verdict.sample;
+    let Sample { rows, observed, .. } = &mut verdict.sample;
     for cell in rows.iter_mut().chain(observed).flatten().chain(&mut verdict.observed) {
         cell.visible = !is_hidden && cell.sources.iter().all(&mut may_select);
     }

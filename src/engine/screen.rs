@@ -152,6 +152,8 @@ impl Screen {
             *failing += 1;
             if sampler.has_room() {
                 check.as_owner(|| sampler.add(check, row));
+            } else {
+                sampler.pass_over(check, row);
             }
         }
         let names: Vec<&str> = self

@@ -12,7 +12,7 @@ use crate::catalog::table::{open_owned, require_checkable};
 use crate::catalog::triggers::Stored;
 use crate::engine::pending;
 use crate::error::{Error, SqlState};
-use crate::pg::error::OrRaise;
+use crate::pg::error::{OrRaise, attempt};
 use crate::pg::relation::Lock;
 use crate::pg::session::{search_path, with_literal_style};
 use crate::pg::{Oid, names};
@@ -73,7 +73,7 @@ pub(super) fn install(
             let definition = if action == Action::Added {
                 place(&editor, definition, &reserved)
             } else {
-                definition
+                with_name_remembered(&editor, definition)
             };
             editor.save(definition)
         };
@@ -160,6 +160,19 @@ fn define_all(editor: &Editor, requests: &[Request], as_load: bool) -> Vec<Defin
         }
     }
     wanted
+}
+
+/// For an edited check, which keeps the name that was made for its earlier rule.
+fn with_name_remembered(editor: &Editor, mut new: Definition) -> Definition {
+    let old = &editor.installed.named(&new.name).expect("an edited check is there").definition;
+    let looks_default = |check: &Definition| {
+        let stem = attempt(|| editor.trees(check).name_stem(&editor.table));
+        stem.is_ok_and(|stem| names::is_made_of(&check.name, &stem))
+    };
+    if old.bound.rule != new.bound.rule {
+        new.has_default_name = (old.has_default_name || looks_default(old)) && !looks_default(&new);
+    }
+    new
 }
 
 /// Gives a new check its position, and its default name if it has none.

@@ -54,6 +54,7 @@ fn edit(mut new: Definition, old: &Definition, prune: bool) -> Step {
         return Step { action: Action::Kept, definition: old.clone(), is_proven: true };
     }
     (new.name, new.position, new.index) = (old.name.clone(), old.position, old.index.clone());
+    new.has_default_name = old.has_default_name;
     new.key |=
         old.key && !prune && new.bound.same_rule_as(&old.bound) && new.options.on_failure.blocks();
     let is_proven = old.validated

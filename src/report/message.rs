@@ -97,6 +97,16 @@ pub fn quarantined(
 }
 
 impl Verdict {
+    /// The fields that a form should mark. A column is cleared only by a look at every failing row.
+    fn columns(&self) -> Vec<&String> {
+        let saw_all = self.sample.seen >= self.failing;
+        self.label
+            .columns
+            .iter()
+            .filter(|it| !(saw_all && self.sample.filled.contains(it)))
+            .collect()
+    }
+
     /// The owner's words for whoever wrote the rows. They would mislead where the check is broken.
     pub fn message(&self) -> Option<String> {
         self.label.message.clone().filter(|_| self.error().is_none_or(blames_rows))
@@ -126,11 +136,10 @@ fn headline(verdict: &Verdict, severity: &str) -> Error {
         schema: label.schema.clone(),
         table: label.table.clone(),
         constraint: label.name.clone(),
-        column: label
-            .columns
-            .first()
-            .filter(|_| label.columns.len() == 1 && verdict.error().is_none_or(blames_rows))
-            .cloned(),
+        column: match verdict.columns()[..] {
+            [only] if verdict.error().is_none_or(blames_rows) => Some(only.clone()),
+            _ => None,
+        },
     }));
     error
 }
@@ -172,7 +181,7 @@ fn detail_json(verdict: &Verdict, severity: &str, judged: &[&Verdict]) -> Value 
             "ok": each.ok(),
             "failing": each.failing,
             "message": each.message(),
-            "columns": each.label.columns,
+            "columns": each.columns(),
         })
     });
     let sample = verdict.sample.visible();
@@ -238,7 +247,7 @@ mod tests {
             cell("title", json!("Crash on start when the disk is full"), false, true),
         ];
         let first = verdict("not_null(author)", Finding::Rows, 3)
-            .with_sample(Sample { rows: vec![row], observed: Vec::new() });
+            .with_sample(Sample { rows: vec![row], ..Sample::default() });
         let second = verdict("unique(url)", Finding::Duplicates { values: 1 }, 2);
         let format = Format { json: false, ellipsis: "…" };
         let error = rejection(&[&first, &second], &[], Occasion::Write, format);

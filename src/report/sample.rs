@@ -60,6 +60,9 @@ pub struct Sample {
     pub rows: Vec<Vec<Cell>>,
     /// Where the rows are groups, the values of each one's aggregates.
     pub observed: Vec<Vec<Cell>>,
+    /// For `not_null`: the columns that are not to blame in any of the `seen` failing rows.
+    pub filled: Vec<String>,
+    pub seen: u64,
 }
 
 impl Sample {

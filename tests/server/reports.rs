@@ -292,3 +292,34 @@ fn the_detail_gives_only_a_name_that_the_owner_chose() {
     assert_eq!(detail(2), "  a1=2\nNothing was written.");
     assert_eq!(detail(3), "  a1=3\ncheck: not three\nNothing was written.");
 }
+
+#[test]
+fn a_default_name_stays_one_until_the_owner_changes_it() {
+    let db = Db::new("CREATE TABLE t (a int, b int)");
+    db.add("t", "a > 0");
+    db.run(r#"SELECT croft.alter_check('t', 'check_a', '{"rule": "b > 0"}')"#);
+    db.rejects("INSERT INTO t VALUES (0, 0)").omits("check: ");
+    db.run(r#"SELECT croft.alter_check('t', 'check_a', '{"name": "positive"}')"#);
+    db.run("ALTER TABLE t RENAME b TO c");
+    db.rejects("INSERT INTO t VALUES (0, 0)").detail_has("check: positive");
+}
+
+#[test]
+fn not_null_marks_only_the_columns_that_were_null() {
+    for options in ["message => 'Required.'", "events => 'insert'"] {
+        let db = Db::new("CREATE TABLE t (a int, b int, c int)");
+        db.add_with("t", "not_null(a, b, c)", options);
+        db.run(JSON);
+        for sample_rows in [0, 3] {
+            db.run(&format!("SET croft_checks.sample_rows = {sample_rows}"));
+            let error = db.rejects("INSERT INTO t VALUES (1, NULL, 1)");
+            assert_eq!(error.column, "b");
+            assert_eq!(error.json()["results"][0]["columns"], json!(["b"]));
+            let error = db.rejects(
+                "INSERT INTO t SELECT NULL, 1, nullif(n, 50) FROM generate_series(1, 50) n",
+            );
+            assert_eq!(error.column, "");
+            assert_eq!(error.json()["results"][0]["columns"], json!(["a", "c"]));
+        }
+    }
+}

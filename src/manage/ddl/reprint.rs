@@ -24,6 +24,7 @@ use crate::rule::{Rename, respellings};
 /// What a check's names stood for before the command.
 struct Meaning {
     name: String,
+    has_default_name: bool,
     trees: Result<Trees>,
     /// It depends on the command's subject, and is not only near it.
     depends: bool,
@@ -97,6 +98,8 @@ fn meaning(table: &Table, definition: &Definition, depends: bool) -> Meaning {
     let needs_no_path = |trees: &Trees| trees.operator_schemas().contains(&"pg_catalog".to_owned());
     Meaning {
         name: definition.name.clone(),
+        has_default_name: definition.has_default_name
+            || trees.as_ref().is_ok_and(|trees| looks_default(table, definition, trees)),
         depends,
         hides_operators: !definition.bound.operator_path.is_empty()
             || trees.as_ref().is_ok_and(needs_no_path),
@@ -109,6 +112,10 @@ fn meaning(table: &Table, definition: &Definition, depends: bool) -> Meaning {
             .as_ref()
             .and_then(|name| names::find_relation(&name.schema, &name.name)),
     }
+}
+
+fn looks_default(table: &Table, check: &Definition, trees: &Trees) -> bool {
+    names::is_made_of(&check.name, &trees.name_stem(table))
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -137,6 +144,8 @@ pub fn follow(capture: &Capture, mode: Mode) {
             let mut new = relocated(&old.definition, meaning);
             match &meaning.trees {
                 Ok(trees) => {
+                    new.has_default_name =
+                        meaning.has_default_name && !looks_default(&table, &new, trees);
                     reprint(&table, &mut new, meaning, trees, capture.rename.as_ref(), mode)
                 }
                 Err(error) if loses_track(capture, mode, meaning, &new) => {
