@@ -3,6 +3,7 @@
 mod columns;
 mod departures;
 mod drop;
+mod exceptions;
 mod index_changes;
 mod partitions;
 mod reach;
@@ -93,6 +94,9 @@ pub fn before(ddl: &Ddl) {
         Command::AlterTable { table, changes } => {
             if let [Change::Detach { concurrently: true, .. }] = changes[..] {
                 return partitions::vet_concurrent_detach(table);
+            }
+            if owner_of(table).is_some_and(acts_as) {
+                exceptions::forget(table, &changes);
             }
             let rebinds = changes.iter().any(|change| change.retypes() || change.reshapes());
             if rebinds && owner_of(table).is_some_and(acts_as) {

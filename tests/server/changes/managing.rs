@@ -125,3 +125,15 @@ fn alter_check_changes_events_and_judges_the_rows_once_there_are_none() {
     db.rejects("DELETE FROM t").says("2 of 3 rows");
     db.rejects(&alter(r#"{"events": null}"#)).says("2 of 3 rows");
 }
+
+#[test]
+fn dropping_an_exception_leaves_the_other_columns_frozen() {
+    let db = Db::new(r#"CREATE TABLE t (a int, "No te" text, b int); INSERT INTO t VALUES (1)"#);
+    db.add("t", r#"immutable(* EXCEPT ("No te", b))"#);
+    db.connect("stranger").fails("ALTER TABLE t DROP b").code("42501");
+    db.quiet("ALTER TABLE t DROP b");
+    assert_eq!(db.value("SELECT rule FROM croft.checks"), r#"immutable(* EXCEPT ("No te"))"#);
+    db.quiet(r#"UPDATE t SET "No te" = 'x'; ALTER TABLE t DROP "No te""#);
+    assert_eq!(db.value("SELECT name, rule FROM croft.checks"), "immutable|immutable(*)");
+    db.rejects("UPDATE t SET a = 2");
+}
