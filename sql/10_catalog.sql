@@ -92,7 +92,8 @@ SELECT c.tbl::regclass AS tbl,
         LIMIT 1) AS quarantine,
        (c.definition ->> 'position')::integer AS position,
        (c.definition -> 'options') ? 'allow_existing' AS allow_existing,
-       c.definition #>> '{options,events}' AS events
+       c.definition #>> '{options,events}' AS events,
+       (c.definition -> 'options') ? 'quarantine_updates' AS quarantine_updates
 FROM (SELECT tbl, name, definition, reads, watches, relations, needs, names_objects, for_role
       FROM croft.catalog ORDER BY tbl, (definition ->> 'position')::integer) c
 CROSS JOIN LATERAL croft.check_status(c.tbl, c.name) s;

@@ -15,7 +15,8 @@ CREATE FUNCTION croft.add_check(
     min_batch bigint DEFAULT NULL,
     for_role regrole DEFAULT NULL,
     allow_existing boolean DEFAULT false,
-    events text DEFAULT NULL
+    events text DEFAULT NULL,
+    quarantine_updates boolean DEFAULT false
 ) RETURNS text
 LANGUAGE c AS 'MODULE_PATHNAME', 'croft_add_check';
 COMMENT ON FUNCTION croft.add_check IS 'Adds a check to a table, or edits it, and returns its name.';
@@ -72,7 +73,7 @@ CREATE FUNCTION croft.end_load(tbl regclass) RETURNS void
 LANGUAGE c AS 'MODULE_PATHNAME', 'croft_end_load';
 COMMENT ON FUNCTION croft.end_load IS 'Ends a load, and judges the checks that it skipped.';
 
-CREATE FUNCTION croft.replay(tbl regclass, filter text DEFAULT NULL)
+CREATE FUNCTION croft.replay(tbl regclass, filter text DEFAULT NULL, upsert boolean DEFAULT false)
 RETURNS TABLE (replayed bigint, remaining bigint)
 LANGUAGE c ROWS 1 AS 'MODULE_PATHNAME', 'croft_replay';
 COMMENT ON FUNCTION croft.replay IS 'Inserts quarantined rows again; those that still fail stay in quarantine.';

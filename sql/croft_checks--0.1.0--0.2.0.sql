@@ -90,34 +90,41 @@ CREATE FUNCTION croft.add_check(
     min_batch bigint DEFAULT NULL,
     for_role regrole DEFAULT NULL,
     allow_existing boolean DEFAULT false,
-    events text DEFAULT NULL
+    events text DEFAULT NULL,
+    quarantine_updates boolean DEFAULT false
 ) RETURNS text
 LANGUAGE c AS 'MODULE_PATHNAME', 'croft_add_check';
 COMMENT ON FUNCTION croft.add_check IS 'Adds a check to a table, or edits it, and returns its name.';
 
--- Whoever could call the earlier one can call this, and nobody else.
-GRANT EXECUTE ON FUNCTION croft.add_check TO PUBLIC;
+ALTER FUNCTION croft.replay RENAME TO earlier_replay;
+CREATE FUNCTION croft.replay(tbl regclass, filter text DEFAULT NULL, upsert boolean DEFAULT false)
+RETURNS TABLE (replayed bigint, remaining bigint)
+LANGUAGE c ROWS 1 AS 'MODULE_PATHNAME', 'croft_replay';
+COMMENT ON FUNCTION croft.replay IS 'Inserts quarantined rows again; those that still fail stay in quarantine.';
+
+-- Whoever could call the earlier ones can call these, and nobody else.
+GRANT EXECUTE ON FUNCTION croft.add_check, croft.replay TO PUBLIC;
 DO $$
 DECLARE
     granted record;
 BEGIN
     FOR granted IN
-        SELECT pg_catalog.bool_or(p.proname = 'earlier_add_check') AS could,
-               pg_catalog.bool_or(p.proname = 'earlier_add_check' AND a.is_grantable) AS could_grant,
+        SELECT f.name, pg_catalog.bool_or(p.proname <> f.name) AS could,
+               pg_catalog.bool_or(p.proname <> f.name AND a.is_grantable) AS could_grant,
                CASE a.grantee WHEN 0 THEN 'PUBLIC' ELSE a.grantee::pg_catalog.regrole::text END AS grantee
-        FROM pg_catalog.pg_proc p,
+        FROM (VALUES ('add_check'), ('replay')) f (name), pg_catalog.pg_proc p,
              pg_catalog.aclexplode(coalesce(p.proacl, pg_catalog.acldefault('f', p.proowner))) a
         WHERE p.pronamespace = 'croft'::pg_catalog.regnamespace AND a.grantee <> p.proowner
-          AND p.proname IN ('add_check', 'earlier_add_check')
-        GROUP BY a.grantee
+          AND p.proname IN (f.name, 'earlier_' || f.name)
+        GROUP BY f.name, a.grantee
     LOOP
-        EXECUTE pg_catalog.format(CASE WHEN granted.could THEN 'GRANT EXECUTE ON FUNCTION croft.add_check TO %s %s'
-                                       ELSE 'REVOKE ALL ON FUNCTION croft.add_check FROM %s' END,
-            granted.grantee, CASE WHEN granted.could_grant THEN 'WITH GRANT OPTION' END);
+        EXECUTE pg_catalog.format(CASE WHEN granted.could THEN 'GRANT EXECUTE ON FUNCTION croft.%I TO %s %s'
+                                       ELSE 'REVOKE ALL ON FUNCTION croft.%I FROM %s' END,
+            granted.name, granted.grantee, CASE WHEN granted.could_grant THEN 'WITH GRANT OPTION' END);
     END LOOP;
 END
 $$;
-DROP FUNCTION croft.earlier_add_check;
+DROP FUNCTION croft.earlier_add_check, croft.earlier_replay;
 
 CREATE OR REPLACE VIEW croft.checks AS
 SELECT c.tbl::regclass AS tbl,
@@ -141,7 +148,8 @@ SELECT c.tbl::regclass AS tbl,
         LIMIT 1) AS quarantine,
        (c.definition ->> 'position')::integer AS position,
        (c.definition -> 'options') ? 'allow_existing' AS allow_existing,
-       c.definition #>> '{options,events}' AS events
+       c.definition #>> '{options,events}' AS events,
+       (c.definition -> 'options') ? 'quarantine_updates' AS quarantine_updates
 FROM (SELECT tbl, name, definition, reads, watches, relations, needs, names_objects, for_role
       FROM croft.catalog ORDER BY tbl, (definition ->> 'position')::integer) c
 CROSS JOIN LATERAL croft.check_status(c.tbl, c.name) s;

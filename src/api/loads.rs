@@ -44,8 +44,8 @@ export!(
 
 export!(
     #[function(croft_replay)]
-    fn replay(tbl: Oid, filter: Option<String>) -> Reply {
-        let (replayed, remaining) = replay::replay(tbl, filter.as_deref());
+    fn replay(tbl: Oid, filter: Option<String>, #[absent(false)] upsert: bool) -> Reply {
+        let (replayed, remaining) = replay::replay(tbl, filter.as_deref(), upsert);
         Reply::Table(vec![vec![Some(replayed.to_string()), Some(remaining.to_string())]])
     }
 );

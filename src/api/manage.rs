@@ -30,6 +30,7 @@ export!(
         for_role: Option<Oid>,
         #[absent(false)] allow_existing: bool,
         #[absent(None)] events: Option<String>,
+        #[absent(false)] quarantine_updates: bool,
     ) -> Reply {
         let role = |id| names::role(id).ok_or_else(|| Error::invalid("for_role names no role"));
         let options = || -> Result<Options> {
@@ -44,6 +45,7 @@ export!(
                 for_role: for_role.map(role).transpose()?,
                 allow_existing,
                 events,
+                quarantine_updates,
             })
         };
         let options = options()

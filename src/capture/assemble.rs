@@ -31,12 +31,14 @@ pub fn finish(statement: Statement, unsettled: Unsettled) {
     for screen in screens {
         let table = screen.table.id;
         vouched.extend((!skipped_screening).then(|| (table, screen.vouches_for())));
-        let inserts =
-            |part: &&Part| part.event == Event::Insert && !part.moved_rows && part.root() == table;
-        if let Some((rows, part)) = screen.set_aside.as_ref().zip(parts.iter().find(inserts))
-            && !replays
-        {
-            quarantine::require_policies(part.target.id, rows);
+        for event in [Event::Insert, Event::Update] {
+            let offers =
+                |part: &&Part| part.event == event && !part.moved_rows && part.root() == table;
+            if let Some((rows, part)) = screen.set_aside.as_ref().zip(parts.iter().find(offers))
+                && !replays
+            {
+                quarantine::require_policies(part.target.id, rows, event);
+            }
         }
         // A trigger of the quarantine table could write while these parts are yet to be counted.
         totals::judging(|| quarantine::keep_screened(*screen, replays, &mut conclusion));

@@ -48,6 +48,8 @@ struct Announcement {
     /// The statement itself has no such action: see [`fetch_moved_rows`].
     moved_rows: bool,
     stays_put: bool,
+    /// Its rows may be set aside. To skip a cascade's would leave it without its parent.
+    is_screened: bool,
 }
 
 /// An UPDATE that moves a row to another partition fires row triggers for an update, a delete of
@@ -159,6 +161,8 @@ fn announce(call: &TriggerCall) {
         stays_put: updates_partitions
             && !target.plan.checks.changes.all.is_empty()
             && !call.may_move_rows(),
+        is_screened: event == Event::Insert
+            || (event == Event::Update && target.plan.screens_updates && !call.is_cascade()),
     });
     with_running(|running| running.push(statement));
 }
@@ -221,20 +225,21 @@ fn fetch_moved_rows(
                 tables: None,
                 moved_rows: true,
                 stays_put: false,
+                is_screened: false,
             });
         }
     }
 }
 
-/// Answers whether the row is written. Only an insert's row is ever set aside, and only while an
-/// AFTER trigger is awaited, which will put it in the quarantine table.
+/// Answers whether the row is written. It is only ever set aside while an AFTER trigger is awaited,
+/// which will put it in the quarantine table. An update is skipped before its row starts to move.
 pub fn on_row(call: &TriggerCall) -> bool {
     if !call.is_before() || !call.is_for_a_row() {
         return true;
     }
     let (id, event) = (call.statement(), call.event());
     let address = (event != Event::Insert).then(|| call.address());
-    let is_new_row = with_statement(id, |statement| {
+    let is_screened = with_statement(id, |statement| {
         let earlier = std::mem::replace(&mut statement.movement, Movement::None);
         match (event, address) {
             (Event::Update, Some(address)) => statement.movement = Movement::Updating(address),
@@ -245,15 +250,22 @@ pub fn on_row(call: &TriggerCall) -> bool {
         }
         // A trigger may have skipped the moved row's insert, and then this row is another.
         statement.skipped_screening |= event == Event::Insert && earlier == Movement::Moving;
-        event == Event::Insert && earlier != Movement::Moving
+        match event {
+            Event::Insert => earlier != Movement::Moving,
+            _ => statement.awaited.iter().any(|each| each.event == event && each.is_screened),
+        }
     });
-    if is_new_row != Some(true) {
+    // A replay has screened its updates beforehand.
+    if is_screened != Some(true) || (event == Event::Update && replaying::is_replay(id)) {
         return true;
     }
     let target = plan::target(call.relation());
     let root = target.plan.table.id;
     let taken = with_statement(id, |statement| {
-        statement.awaited.iter().find(|each| (each.root, each.event) == (root, Event::Insert))?;
+        statement
+            .awaited
+            .iter()
+            .find(|each| (each.root, each.event) == (root, event) && each.is_screened)?;
         let place = statement.screens.iter().position(|screen| screen.table.id == root);
         Some(place.map(|place| statement.screens.swap_remove(place)))
     });
@@ -268,12 +280,23 @@ pub fn on_row(call: &TriggerCall) -> bool {
         }
     };
     screen.had_last_word &= target.screens_last;
-    let passes = target.with_adapter(false, |adapter| match adapter {
-        Some(adapter) => screen.examine(adapter.adapt(call.row(), true), replaying::current_row),
-        None => screen.examine(call.row(), replaying::current_row),
-    });
-    with_statement(id, |statement| statement.screens.push(screen))
-        .expect("the statement is still running");
+    let passes = match event {
+        Event::Insert => target.adapted(call.row(), false, |row| {
+            screen.examine_insert(row, &|| call.conflicts(), replaying::current_row)
+        }),
+        _ => target.adapted(call.row(), true, |old| {
+            target.adapted(call.new_row(), false, |new| {
+                screen.examine_update(old, new, call.is_upsert())
+            })
+        }),
+    };
+    with_statement(id, |statement| {
+        statement.screens.push(screen);
+        if !passes {
+            statement.movement = Movement::None;
+        }
+    })
+    .expect("the statement is still running");
     passes
 }
 

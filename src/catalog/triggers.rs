@@ -30,7 +30,7 @@ pub enum TriggerRole {
     /// Announces a statement's parts, so that they can be judged together.
     Begin,
     After(Event),
-    /// Sets rows aside before they are inserted.
+    /// Sets rows aside before they are written.
     Screen,
 }
 
@@ -271,6 +271,7 @@ pub struct Needs {
     deletes: bool,
     old_versions: bool,
     screen: bool,
+    screen_updates: bool,
     /// Whether an insert is really half of an update must be known.
     moved_rows: bool,
 }
@@ -286,6 +287,7 @@ impl Needs {
             deletes: watched,
             old_versions: watched,
             screen: false,
+            screen_updates: false,
             moved_rows: false,
         };
         for (form, Definition { options, bound, .. }) in checks {
@@ -298,6 +300,7 @@ impl Needs {
             needs.old_versions |= form.reads_old_rows || options.guard || options.allow_existing;
             needs.moved_rows |= options.on_failure == OnFailure::QuarantineBatch;
             needs.screen |= options.on_failure == OnFailure::Quarantine;
+            needs.screen_updates |= options.quarantine_updates;
         }
         needs
     }
@@ -341,7 +344,11 @@ impl Needs {
         // On leaves only: a parallel restore can make a parent's row trigger before its partitions
         // are loaded. A partition's also watches for rows that an UPDATE moves.
         if self.screen && relation.kind() == Kind::Table {
-            let events = if relation.is_partition() { &Event::ALL[..3] } else { &Event::ALL[..1] };
+            let events = match (relation.is_partition(), self.screen_updates) {
+                (true, _) => &Event::ALL[..3],
+                (false, true) => &Event::ALL[..2],
+                (false, false) => &Event::ALL[..1],
+            };
             shapes.push((TriggerRole::Screen, before(events, true)));
         }
         shapes

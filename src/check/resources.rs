@@ -17,12 +17,14 @@ use crate::rule::Index;
 /// What a bound check needs besides its rule.
 #[derive(Default)]
 pub struct Resources {
-    /// For `unique`: an index on each leaf, or none if a native one does the work.
+    /// For `unique`: an index on each leaf, or none if a native one does all the work.
     pub indexes: Vec<KeyIndex>,
     /// For a plain reference: the index in which to find a row's parent.
     pub parent: Option<KeyIndex>,
     /// The quarantine table's name, bare and as SQL.
     pub quarantine: Option<(String, String)>,
+    /// That table has a column for what a rule raised.
+    pub keeps_errors: bool,
 }
 
 impl Check {
@@ -36,7 +38,8 @@ impl Check {
                 found.ok_or_else(|| missing(format!("its index on {} is missing", table.name())))
             };
             resources.indexes = self.as_owner(|| {
-                if find(&Relation::open(self.table.id, Lock::Read))?.enforces {
+                let is_native = find(&Relation::open(self.table.id, Lock::Read))?.enforces;
+                if is_native && !self.options().on_failure.quarantines() {
                     return Ok(Vec::new());
                 }
                 let members = relation::family(self.table.id, Lock::Read).into_iter();
@@ -52,6 +55,7 @@ impl Check {
         if self.options().on_failure.quarantines() {
             let table = quarantine::usable(&self.table, self.definition.quarantine.as_ref())?;
             resources.quarantine = Some((table.name(), table.sql()));
+            resources.keeps_errors = quarantine::keeps_errors(&self.table, &table);
         }
         if let Some(parent) = compiled.reference() {
             self.indexed_tables.relation(parent.relation.into());

@@ -18,9 +18,10 @@ pub fn is_fault_of_rows(check: &Check, error: &Error) -> bool {
     error.code.blames_data() || (runs_no_query && is_bad_text.contains(&error.code))
 }
 
-/// A broken rule would set good rows aside, so it refuses the write.
-pub fn reject_unless_fault_of_row(check: &Check, error: Error) {
+/// A broken rule would set good rows aside, so it refuses the write. Else gives the message.
+pub fn reject_unless_fault_of_row(check: &Check, error: Error) -> String {
     if !is_fault_of_rows(check, &error) {
         reject_at_once(&Verdict::could_not_run(&check.label, Scope::Batch, error));
     }
+    error.message
 }

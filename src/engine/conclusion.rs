@@ -72,6 +72,8 @@ pub struct Conclusion {
     /// Checks that passed, whose verdicts are made only if something is reported.
     passed: Vec<Rc<[Rc<Label>]>>,
     pub set_aside: Vec<SetAside>,
+    /// Warnings of rows that were deleted, and whose replacements have been set aside.
+    pub losses: Vec<Error>,
     /// The partitions that the statement named.
     pub written: Vec<Oid>,
     /// Why rows that should have been quarantined could not be.
@@ -85,6 +87,7 @@ impl Conclusion {
             rulings: Vec::new(),
             passed: Vec::new(),
             set_aside: Vec::new(),
+            losses: Vec::new(),
             written: Vec::new(),
             unmoved: None,
         }
@@ -187,6 +190,7 @@ impl Conclusion {
                 format(),
             ));
         }
+        self.losses.iter().for_each(|loss| loss.warn());
         let warnings = with_effect(Effect::Warns);
         record(occasion, &warnings, Severity::Warning);
         for verdict in warnings {

@@ -8,6 +8,8 @@ pub mod conclusion;
 mod evaluate;
 pub mod existing;
 mod locks;
+mod lost_rows;
+mod occupancy;
 pub mod pending;
 pub mod pipeline;
 pub mod plan;

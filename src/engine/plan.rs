@@ -16,6 +16,7 @@ use crate::forms;
 use crate::pg::invalidation::Watch;
 use crate::pg::layout::{Adapter, Layout};
 use crate::pg::relation::{Kind, Lock, Relation};
+use crate::pg::row::Row;
 use crate::pg::trigger::{Enabled, Event};
 use crate::pg::{Backend, Oid};
 use crate::rule::OnFailure;
@@ -30,6 +31,8 @@ pub struct Plan {
     pub watchers: Vec<Oid>,
     /// Those of them that an insert can concern.
     pub insert_watchers: Vec<Oid>,
+    /// Some check has `quarantine_updates`.
+    pub screens_updates: bool,
     screening: OnceCell<Rc<Screening>>,
     watch: Watch,
 }
@@ -96,6 +99,7 @@ impl Plan {
                 false => store::insert_watchers_of(table.id),
             },
             watchers,
+            screens_updates: checks.iter().any(|check| check.options().quarantine_updates),
             screening: OnceCell::new(),
             table,
             checks: CheckSet::new(checks),
@@ -176,6 +180,14 @@ impl Target {
         let table = &self.plan.table;
         let make = || Adapter::new(&Relation::open(self.id, Lock::Read), &table.layout, stored);
         self.adapters[usize::from(stored)].with(make, |adapter| work(adapter.as_mut()))
+    }
+
+    /// Gives `work` one row of this relation in the root's layout.
+    pub fn adapted<T>(&self, row: Row, stored: bool, work: impl FnOnce(Row) -> T) -> T {
+        self.with_adapter(stored, |adapter| match adapter {
+            Some(adapter) => work(adapter.adapt(row, !stored)),
+            None => work(row),
+        })
     }
 
     pub fn is_stale(&self) -> bool {

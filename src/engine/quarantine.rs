@@ -3,12 +3,16 @@
 use std::rc::Rc;
 
 use super::conclusion::{Conclusion, Effect, SetAside};
-use super::screen::Screen;
+use super::screen::{ERRORS, Screen, UPDATED};
+use super::{lost_rows, plan};
+use crate::catalog::quarantine::ERROR_COLUMN;
 use crate::catalog::table::Table;
+use crate::check::queries::Purpose;
 use crate::check::{Check, sql};
 use crate::error::{Error, Result, SqlState};
 use crate::pg::binder::ROW;
 use crate::pg::error::{OrRaise, attempt};
+use crate::pg::layout::Adapter;
 use crate::pg::names::{
     literal, quote, {self},
 };
@@ -16,26 +20,39 @@ use crate::pg::query::{Analysed, Snapshot, input_name};
 use crate::pg::relation::{
     Lock, Relation, {self},
 };
+use crate::pg::row::Row;
 use crate::pg::spi::{
     Parameter, {self},
 };
 use crate::pg::store::Rows;
+use crate::pg::trigger::Event;
 use crate::pg::{Oid, session, transaction};
-use crate::report::Verdict;
+use crate::report::{Occasion, Verdict};
+use crate::rule::OnFailure;
 
 /// The quarantine table's name, bare and as SQL.
 fn destination(check: &Check) -> &(String, String) {
     check.resources().or_raise().quarantine.as_ref().expect("a quarantining check has its table")
 }
 
+/// SQL for what rules raised for a screened row, if the quarantine table has a place for it.
+fn errors(check: &Check, alias: &str) -> Option<String> {
+    let keeps_errors = check.resources().or_raise().keeps_errors;
+    keeps_errors.then(|| {
+        format!("CASE WHEN {alias}.{ERRORS} OPERATOR(pg_catalog.<>) '' THEN {alias}.{ERRORS} END")
+    })
+}
+
 /// Copies `rows` to the quarantine table. `reasons` is SQL for the checks that each one failed.
-fn insert(check: &Check, rows: &Rows, reasons: &str) {
+fn insert(check: &Check, rows: &Rows, reasons: &str, errors: Option<String>) {
+    let (error_column, errors) =
+        errors.map(|sql| (format!(", {ERROR_COLUMN}"), format!(", {sql}"))).unwrap_or_default();
     let table = &check.table;
     let columns: String = table.layout.columns().map(|column| quote(&column.name) + ", ").collect();
     let (name, destination) = destination(check);
     let sql = format!(
-        "INSERT INTO {destination} ({columns} croft_checks, croft_role, croft_at)
-         SELECT {columns} {reasons}::pg_catalog.text[], $1, pg_catalog.now() FROM {}",
+        "INSERT INTO {destination} ({columns} croft_checks, croft_role, croft_at{error_column})
+         SELECT {columns} {reasons}::pg_catalog.text[], $1, pg_catalog.now(){errors} FROM {} {ROW}",
         input_name(0)
     );
     let writer = names::role(session::current_user()).unwrap_or_default();
@@ -60,8 +77,11 @@ pub fn keep_screened(
     let first = Rc::clone(&failures[0].0);
     let (name, destination) = destination(&first);
     if replays {
+        let errors = errors(&first, "again")
+            .map(|sql| format!(", {ERROR_COLUMN} = {sql}"))
+            .unwrap_or_default();
         let sql = format!(
-            "UPDATE {destination} kept SET croft_checks = again.croft_checks::pg_catalog.text[]
+            "UPDATE {destination} kept SET croft_checks = again.croft_checks::pg_catalog.text[]{errors}
              FROM {} again WHERE kept.croft_id = again.croft_id::pg_catalog.int8",
             input_name(0)
         );
@@ -80,7 +100,10 @@ pub fn keep_screened(
     if conclusion.rejects() {
         return None;
     }
-    insert(&first, &rows, "croft_checks");
+    insert(&first, &rows, "croft_checks", errors(&first, ROW));
+    if conclusion.occasion == Occasion::Write {
+        conclusion.losses.extend(lost_rows::warning(&first, &rows));
+    }
     conclusion.set_aside.push(SetAside {
         causes,
         moved: rows.len(),
@@ -88,6 +111,31 @@ pub fn keep_screened(
         quarantine: name.clone(),
     });
     Some(rows)
+}
+
+/// For a replay that writes over rows: gives those of `candidates` that still fail a row rule their
+/// new reasons, and returns their ids. It is a query for the table's columns and then `croft_id`.
+pub fn screen_replacements(table: Oid, candidates: &str, ids: &[String]) -> Vec<String> {
+    let target = plan::target(table);
+    let table = &target.plan.table;
+    let quarantines = |check: &&Rc<Check>| check.options().on_failure == OnFailure::Quarantine;
+    let Some(check) = target.plan.checks.all.iter().find(quarantines) else {
+        return Vec::new();
+    };
+    let mut screen = Screen::new(table, target.plan.screening());
+    let (mut own_columns, mut failing) = (Adapter::leading(&table.layout), Vec::new());
+    let ids = literal(&ids.to_vec().text());
+    let query = || format!("{candidates} AND {ROW}.croft_id IN (SELECT unnest({ids}::int8[]))");
+    check.query(Purpose::Once, query, &[], Snapshot::Latest, &mut |row| {
+        let id = row.text(row.width() - 1).unwrap_or_default();
+        let examine = |row: Row| screen.examine_replacement(row, || id.clone());
+        if !target.adapted(own_columns.adapt(row, false), false, examine) {
+            failing.push(id);
+        }
+        true
+    });
+    keep_screened(screen, true, &mut Conclusion::new(Occasion::Write));
+    failing
 }
 
 /// Rows that are in the table and must leave it.
@@ -151,24 +199,26 @@ pub fn remove(check: &Check, removal: Removal) -> Result<()> {
 }
 
 /// The server tests a new row against row security after BEFORE triggers, so not one that is set
-/// aside. A replay would then put it where its writer could not have.
-pub fn require_policies(named: Oid, rows: &Rows) {
+/// aside. A replay would then put it where its writer could not have. It looks at those of a
+/// screen's `rows` that `event` offered.
+pub fn require_policies(named: Oid, rows: &Rows, event: Event) {
     if !session::row_security_applies(named) {
         return;
     }
+    let (command, is) = if event == Event::Update { ("w", "=") } else { ("a", "<>") };
     let policies = spi::catalog(
         "SELECT coalesce(string_agg(test, ' OR ') FILTER (WHERE polpermissive), 'false'),
                 coalesce(string_agg(test, ' AND ') FILTER (WHERE NOT polpermissive), 'true')
          FROM pg_policy, format('(%s)', pg_get_expr(coalesce(polwithcheck, polqual), polrelid)) AS test
-         WHERE polrelid = $1::oid AND polcmd IN ('a', '*') AND test <> '()'
+         WHERE polrelid = $1::oid AND polcmd::text IN ($3, '*') AND test <> '()'
            AND EXISTS (SELECT FROM unnest(polroles) AS role
                        WHERE CASE role WHEN 0 THEN true ELSE pg_has_role($2::oid, role, 'USAGE') END)",
-        &[&named, &session::current_user()],
+        &[&named, &session::current_user(), &command],
     );
     let (name, permits, restricts) =
         (names::relation(named).unwrap_or_default(), policies[0].text(0), policies[0].text(1));
     let sql = format!(
-        "SELECT FROM {} {} WHERE (({permits}) AND {restricts}) IS NOT TRUE LIMIT 1",
+        "SELECT FROM {} {} WHERE croft_id {is} '{UPDATED}' AND (({permits}) AND {restricts}) IS NOT TRUE LIMIT 1",
         input_name(0),
         quote(&name)
     );
@@ -228,7 +278,10 @@ pub fn keep_batch(
         return conclusion.reject_unmoved(causes, &error.message);
     }
     let names: Vec<&str> = causes.iter().map(|verdict| verdict.label.name.as_str()).collect();
-    insert(check, rows, &literal(&names.text()));
+    insert(check, rows, &literal(&names.text()), None);
+    if matches!(removal, Removal::Inserted(_)) {
+        conclusion.losses.extend(lost_rows::warning(check, rows));
+    }
     conclusion.silence(check.table.id);
     let table = check.label.table_id;
     match conclusion.set_aside.iter_mut().find(|each| each.causes[0].label.table_id == table) {

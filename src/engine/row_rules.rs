@@ -48,13 +48,15 @@ fn compiled(check: &Check) -> &Compiled {
 }
 
 /// Under `allow_existing`, an update that leaves these alone is not judged.
-fn watched_columns(check: &Check) -> Option<Vec<i16>> {
-    check.options().allow_existing.then(|| compiled(check).columns_read(&check.table))
+pub fn watched_columns(check: &Check) -> Option<Vec<i16>> {
+    let compiled = check.compiled().ok().filter(|_| check.options().allow_existing)?;
+    Some(compiled.columns_read(&check.table))
 }
 
-#[derive(Clone, Copy, PartialEq)]
 pub enum Answer {
     Fails,
+    /// It fails, because its values made the rule raise this.
+    Raises(String),
     FilteredOut,
 }
 
@@ -202,8 +204,7 @@ impl RowRules {
             (Err(error), [only]) => match self.program() {
                 Ok(program) => {
                     self.program.keep(program);
-                    reject_unless_fault_of_row(only, error);
-                    hear(0, Answer::Fails);
+                    hear(0, Answer::Raises(reject_unless_fault_of_row(only, error)));
                 }
                 Err(error) => conclusion::reject_at_once(&Verdict::could_not_run(
                     &only.label,

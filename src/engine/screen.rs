@@ -1,12 +1,13 @@
-//! Deciding, row by row and before it is inserted, whether a row is quarantined.
+//! Deciding, row by row and before it is written, whether a row is quarantined.
 
 use std::rc::Rc;
 
 use super::blame::reject_unless_fault_of_row;
 use super::conclusion::reject_at_once;
 use super::evaluate::is_aimed_at_writer;
+use super::occupancy;
 use super::plan::Screening;
-use super::row_rules::Answer;
+use super::row_rules::{Answer, watched_columns};
 use crate::catalog::table::Table;
 use crate::check::compiled::Compiled;
 use crate::check::keys::{Keys, passes_filter};
@@ -24,8 +25,13 @@ use crate::report::{Finding, Scope, Verdict};
 use crate::rule::Quarantine;
 
 /// The text columns that follow the table's own in the rows set aside: the checks that the row
-/// failed, as an array, and where it came from.
-pub const NOTES: [&str; 2] = ["croft_checks", "croft_id"];
+/// failed, as an array, where it came from, and what rules raised. A table may itself have a
+/// `croft_error`, but none of these.
+pub const NOTES: [&str; 3] = ["croft_checks", "croft_id", ERRORS];
+pub const ERRORS: &str = "croft_role";
+
+/// The origin of an update's new version.
+pub const UPDATED: &str = "update";
 
 static ONE_ROW: PlanKey = PlanKey::new();
 
@@ -35,13 +41,19 @@ struct Tally {
     /// Rows that the check did not look at.
     skipped: u64,
     sampler: Sampler,
+    /// See [`watched_columns`].
+    watched: Option<Vec<i16>>,
+    /// What it raised for the current row.
+    error: Option<String>,
 }
 
-/// The state of one `batch_unique`.
+/// The state of one `unique` or `batch_unique`.
 struct Distinct {
     tally: usize,
     keys: Keys,
     seen: KeySet,
+    /// Other loaders have been locked out.
+    has_turn: bool,
 }
 
 /// One statement's screening of one table.
@@ -79,6 +91,8 @@ impl Screen {
                 failing: 0,
                 skipped: 0,
                 sampler: Sampler::of_rows(),
+                watched: watched_columns(check),
+                error: None,
             });
         }
         let (table, screening) = (Rc::clone(table), Rc::clone(screening));
@@ -95,9 +109,55 @@ impl Screen {
         }
     }
 
-    /// Answers whether the row passes, and keeps it if not, with what `origin` says of it.
+    /// For a row that is in the table. Answers whether it passes, and keeps it if not, with what
+    /// `origin` says of it.
     pub fn examine(&mut self, row: Row, origin: impl FnOnce() -> String) -> bool {
         self.offered += 1;
+        self.test(row);
+        self.compare(row, None);
+        self.settle(row, origin)
+    }
+
+    /// The same for a row on its way in. `conflicts` says whether ON CONFLICT will take it.
+    pub fn examine_insert(
+        &mut self,
+        row: Row,
+        conflicts: &dyn Fn() -> bool,
+        origin: impl FnOnce() -> String,
+    ) -> bool {
+        self.offered += 1;
+        self.test(row);
+        self.compare(row, Some(conflicts));
+        self.settle(row, origin)
+    }
+
+    /// The same for a row that a replay will write over another, whose keys it may well have.
+    pub fn examine_replacement(&mut self, row: Row, origin: impl FnOnce() -> String) -> bool {
+        self.offered += 1;
+        self.test(row);
+        self.settle(row, origin)
+    }
+
+    /// If no check that it fails has `quarantine_updates`, it goes on to be rejected. An upsert's
+    /// row has been offered once already.
+    pub fn examine_update(&mut self, old: Row, new: Row, is_upsert: bool) -> bool {
+        self.offered += u64::from(!is_upsert);
+        self.had_last_word = false;
+        let skipped: Vec<u64> =
+            self.tallies.iter().filter(|_| is_upsert).map(|it| it.skipped).collect();
+        self.test(new);
+        self.tallies.iter_mut().zip(skipped).for_each(|(tally, before)| tally.skipped = before);
+        let tallies = &self.tallies;
+        self.failed.retain(|index| {
+            tallies[*index].watched.as_ref().is_none_or(|it| !old.same_as(new, it))
+        });
+        if !self.failed.iter().any(|index| tallies[*index].check.options().quarantine_updates) {
+            self.failed.clear();
+        }
+        self.settle(new, || UPDATED.to_owned())
+    }
+
+    fn test(&mut self, row: Row) {
         let (tallies, failed) = (&mut self.tallies, &mut self.failed);
         let mut first = 0;
         for rules in &self.screening.row_rules {
@@ -109,9 +169,9 @@ impl Screen {
             let answer = ask(&tallies[*index].check, row);
             hear(tallies, failed, *index, answer);
         }
-        if !self.distincts.is_empty() {
-            self.compare(row);
-        }
+    }
+
+    fn settle(&mut self, row: Row, origin: impl FnOnce() -> String) -> bool {
         if self.failed.is_empty() {
             return true;
         }
@@ -129,12 +189,12 @@ impl Screen {
     }
 
     /// Only a row that stays claims its keys.
-    fn compare(&mut self, row: Row) {
+    fn compare(&mut self, row: Row, conflicts: Option<&dyn Fn() -> bool>) {
         let mut claims = Vec::new();
         for (place, distinct) in self.distincts.iter_mut().enumerate() {
             let check = Rc::clone(&self.tallies[distinct.tally].check);
-            match distinct.look_up(&check, row) {
-                Ok(claim) => claims.push((place, claim)),
+            match distinct.look_up(&check, row, conflicts) {
+                Ok(claim) => claims.extend(claim.map(|claim| (place, claim))),
                 Err(answer) => {
                     hear(&mut self.tallies, &mut self.failed, distinct.tally, Some(answer))
                 }
@@ -147,8 +207,10 @@ impl Screen {
 
     fn keep(&mut self, row: Row, origin: &str) {
         self.failed.sort_by_key(|index| self.tallies[*index].check.label.rank);
+        let mut errors = Vec::new();
         for index in &self.failed {
-            let Tally { check, failing, sampler, .. } = &mut self.tallies[*index];
+            let Tally { check, failing, sampler, error, .. } = &mut self.tallies[*index];
+            errors.extend(error.take().map(|error| format!("{}: {error}", check.label.name)));
             *failing += 1;
             if sampler.has_room() {
                 check.as_owner(|| sampler.add(check, row));
@@ -163,7 +225,7 @@ impl Screen {
             .collect();
         let rows =
             self.set_aside.get_or_insert_with(|| Rows::new(&self.table.layout.with_notes(&NOTES)));
-        rows.push_with_notes(row, &[&names.text(), origin]);
+        rows.push_with_notes(row, &[&names.text(), origin, &errors.join("\n")]);
     }
 
     /// The checks that some row failed, in the order of reporting.
@@ -174,7 +236,7 @@ impl Screen {
                 Scope::Batch,
                 Finding::Rows,
                 tally.failing,
-                self.offered - tally.skipped,
+                (self.offered - tally.skipped).max(tally.failing),
             );
             (tally.check, verdict.with_sample(tally.sampler.finish()))
         };
@@ -187,7 +249,14 @@ impl Screen {
 
 fn hear(tallies: &mut [Tally], failed: &mut Vec<usize>, index: usize, answer: Option<Answer>) {
     match answer {
-        Some(Answer::Fails) => failed.push(index),
+        Some(Answer::Fails) => {
+            tallies[index].error = None;
+            failed.push(index);
+        }
+        Some(Answer::Raises(error)) => {
+            tallies[index].error = Some(error);
+            failed.push(index);
+        }
         Some(Answer::FilteredOut) => tallies[index].skipped += 1,
         None => {}
     }
@@ -212,21 +281,24 @@ fn ask(check: &Check, row: Row) -> Option<Answer> {
     });
     match outcome {
         Ok(()) => answer,
-        Err(error) => {
-            reject_unless_fault_of_row(check, error);
-            Some(Answer::Fails)
-        }
+        Err(error) => Some(Answer::Raises(reject_unless_fault_of_row(check, error))),
     }
 }
 
 impl Distinct {
     fn new(check: &Check, compiled: &Compiled, tally: usize) -> Self {
         let keys = check.as_owner(|| Keys::new(check, compiled));
-        Self { tally, seen: KeySet::new(&keys.hasher, &keys.codec), keys }
+        Self { tally, seen: KeySet::new(&keys.hasher, &keys.codec), keys, has_turn: false }
     }
 
-    /// The row's key, if it has not been seen.
-    fn look_up(&mut self, check: &Check, row: Row) -> Result<NewKey, Answer> {
+    /// For a row that passes, the key to remember if it stays. With `conflicts` it is on its way
+    /// in, and `unique` needs to remember nothing: the rows before it are in the index.
+    fn look_up(
+        &mut self,
+        check: &Check,
+        row: Row,
+        conflicts: Option<&dyn Fn() -> bool>,
+    ) -> Result<Option<NewKey>, Answer> {
         let compiled = check.compiled().map_err(|_| Answer::Fails)?;
         let outcome = if compiled.is_pure {
             catch(|| check.as_owner(|| self.keys.program.run(row)))
@@ -234,14 +306,25 @@ impl Distinct {
             attempt(|| check.as_owner(|| self.keys.program.run(row)))
         };
         match outcome {
-            Ok(keys) if passes_filter(compiled, keys) => {
-                self.seen.if_new(keys).ok_or(Answer::Fails)
-            }
-            Ok(_) => Err(Answer::FilteredOut),
+            Ok(keys) if !passes_filter(compiled, keys) => Err(Answer::FilteredOut),
+            Ok(keys) => match conflicts {
+                _ if check.properties().is_batch_form() => {
+                    self.seen.if_new(keys).map(Some).ok_or(Answer::Fails)
+                }
+                _ if (0..compiled.keys().len()).any(|index| keys.is_null(index)) => Ok(None),
+                None => self.seen.if_new(keys).map(Some).ok_or(Answer::Fails),
+                Some(conflicts) => {
+                    if !std::mem::replace(&mut self.has_turn, true) {
+                        occupancy::take_turn(check);
+                    }
+                    let repeats = occupancy::is_taken(check, compiled, keys) && !conflicts();
+                    if repeats { Err(Answer::Fails) } else { Ok(None) }
+                }
+            },
             Err(error) => {
-                reject_unless_fault_of_row(check, error);
+                let message = reject_unless_fault_of_row(check, error);
                 self.keys = check.as_owner(|| Keys::new(check, compiled));
-                Err(Answer::Fails)
+                Err(Answer::Raises(message))
             }
         }
     }

@@ -52,7 +52,7 @@ impl Form for Unique {
             subject: Subject::Group,
             sql_state: SqlState::UNIQUE_VIOLATION,
             timing: Timing::Deferrable,
-            quarantine: Quarantine::Nothing,
+            quarantine: Quarantine::RepeatedKeys,
             filter: Filter::Immutable,
             index: Index::Required,
             cost: Cost {

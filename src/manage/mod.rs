@@ -11,6 +11,7 @@ mod editor;
 mod indexes;
 pub mod lifecycle;
 mod notices;
+mod overwrite;
 mod record;
 pub mod replay;
 mod reword;

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::bind;
+use super::overwrite::Overwrite;
 use crate::catalog::quarantine;
 use crate::catalog::table::{Table, open_owned};
 use crate::catalog::triggers::Installed;
@@ -24,34 +25,30 @@ use crate::pg::{Oid, spi};
 
 /// True for the rows whose ids are in `$1`. `= ANY` would cast the text again, and search the
 /// whole array, for each row.
-const CHOSEN: &str = "croft_id IN (SELECT pg_catalog.unnest($1::pg_catalog.int8[]))";
+pub(super) const CHOSEN: &str = "croft_id IN (SELECT pg_catalog.unnest($1::pg_catalog.int8[]))";
 
 /// Rows are rehearsed in groups of a fixed size, so that each is tried a bounded number of times.
 const REHEARSED_TOGETHER: usize = 128;
 
 /// Gives the number of rows replayed, and the number left in the quarantine table.
-pub fn replay(table: Oid, filter: Option<&str>) -> (u64, u64) {
-    let replay = Replay::new(&open_owned(table, Lock::Read));
+pub fn replay(table: Oid, filter: Option<&str>, upsert: bool) -> (u64, u64) {
+    let replay = Replay::new(&open_owned(table, Lock::Read), upsert);
     if let Some(error) = replay.sharing.clone().filter(|_| filter.is_none()) {
         error.hint("Until then, choose this table's rows with a filter.").raise();
     }
-    let mut ids = replay.lock_rows(filter);
+    let ids = replay.lock_rows(filter);
     replay.refuse_to_lose_values(&ids);
-    let mut written = Vec::new();
-    let mut rehearse = !replay.deferrable.is_empty();
-    while !ids.is_empty() {
-        if !rehearse {
-            let Err(error) = replay.insert(&ids, false).map(|done| written = done) else {
-                break;
+    let written = match &replay.overwrite {
+        None => replay.write(ids),
+        Some(overwrite) => {
+            let rounds = replay.sql(&overwrite.rounds_sql(), &[&ids]);
+            let write = |round: &spi::Record| {
+                let ids = round.text(0).split(',').map(str::to_owned).collect();
+                replay.write(overwrite.without_failing(ids))
             };
-            if error.is_ours || !replay.set_aside_violations(&mut ids) {
-                error.raise();
-            }
-        } else {
-            replay.set_aside_violations(&mut ids);
-            rehearse = false;
+            rounds.iter().flat_map(write).collect()
         }
-    }
+    };
     let kept = &replay.quarantine.sql;
     let delete = format!("DELETE FROM {kept} WHERE {CHOSEN} RETURNING NULL");
     if replay.sql(&delete, &[&written]).len() != written.len() {
@@ -65,6 +62,8 @@ pub fn replay(table: Oid, filter: Option<&str>) -> (u64, u64) {
 struct Replay {
     quarantine: Rc<Table>,
     insert: String,
+    overwrite: Option<Overwrite>,
+    keeps_errors: bool,
     /// The quarantine table's columns that the table lacks.
     orphans: Vec<String>,
     /// The table's deferrable constraints, which would otherwise fail the whole replay at commit.
@@ -76,7 +75,7 @@ struct Replay {
 }
 
 impl Replay {
-    fn new(relation: &Relation) -> Self {
+    fn new(relation: &Relation, upsert: bool) -> Self {
         let installed = Installed::read(relation);
         let table = Table::new(relation, &installed);
         let quarantine = quarantine::find(&table, &installed).or_raise();
@@ -87,10 +86,13 @@ impl Replay {
             .filter(|column| !column.generated && kept.named(&column.name).is_some());
         let columns = columns.map(|column| quote(&column.name)).collect::<Vec<_>>().join(", ");
         let targets = if columns.is_empty() { String::new() } else { format!("({columns})") };
+        let overwrite = upsert.then(|| Overwrite::new(&table, &quarantine));
+        let is_new =
+            overwrite.as_ref().map_or("true".to_owned(), |it| format!("NOT {}", it.has_row()));
         let insert = format!(
             "INSERT INTO {} {targets} OVERRIDING SYSTEM VALUE
              SELECT {columns} FROM (
-                 SELECT * FROM {} WHERE croft_id BETWEEN $2::pg_catalog.int8 AND $3::pg_catalog.int8 AND {CHOSEN}
+                 SELECT * FROM {} {ROW} WHERE croft_id BETWEEN $2::pg_catalog.int8 AND $3::pg_catalog.int8 AND {CHOSEN} AND {is_new}
                  ORDER BY croft_id OFFSET 0) kept
              WHERE croft.replaying(croft_id) IS NOT NULL
              RETURNING croft.replaying(NULL)",
@@ -106,7 +108,9 @@ impl Replay {
             sharing: quarantine::in_use(&installed)
                 .and_then(|name| quarantine::sharing(&table, name)),
             quarantine: Table::new(&quarantine, &Installed::triggers_only(&quarantine)),
-            insert,
+            insert: overwrite.as_ref().map(|it| it.statement(&insert)).unwrap_or(insert),
+            overwrite,
+            keeps_errors: quarantine::keeps_errors(&table, &quarantine),
             orphans: kept
                 .columns()
                 .map(|column| column.name.clone())
@@ -116,6 +120,23 @@ impl Replay {
                 .collect(),
             deferrable: deferrable.iter().map(|record| record.text(0).to_owned()).collect(),
         }
+    }
+
+    /// Gives the ids of the rows that were written.
+    fn write(&self, mut ids: Vec<String>) -> Vec<String> {
+        if !ids.is_empty() && !self.deferrable.is_empty() {
+            self.set_aside_violations(&mut ids);
+        }
+        while !ids.is_empty() {
+            match self.insert(&ids, false) {
+                Ok(written) => return written,
+                Err(error) if error.is_ours || !self.set_aside_violations(&mut ids) => {
+                    error.raise()
+                }
+                Err(_) => {}
+            }
+        }
+        Vec::new()
     }
 
     /// As the owner, under the caller's path, which the table's triggers may rely on.
@@ -187,8 +208,9 @@ impl Replay {
         });
         ids.retain(|id| !reasons.contains_key(id));
         let (refused, why): (Vec<String>, Vec<String>) = reasons.into_iter().unzip();
+        let error = if self.keeps_errors { ", croft_error = NULL" } else { "" };
         let note = format!(
-            "UPDATE {} SET croft_checks = ARRAY[refused.why] FROM ROWS FROM (unnest($1::int8[]), unnest($2::text[])) AS refused (croft_row_id, why)
+            "UPDATE {} SET croft_checks = ARRAY[refused.why]{error} FROM ROWS FROM (unnest($1::int8[]), unnest($2::text[])) AS refused (croft_row_id, why)
              WHERE croft_id = croft_row_id",
             self.quarantine.sql
         );

@@ -61,7 +61,7 @@ unsafe extern "C-unwind" fn evaluate(
 
 /// The executor state that owns `memory`. A trigger is not given that state, but it is always the
 /// first allocation in its own memory context, so a throwaway executor shows the offset.
-unsafe fn executor<'a>(memory: sys::MemoryContext) -> &'a sys::EState {
+pub(super) unsafe fn executor<'a>(memory: sys::MemoryContext) -> &'a sys::EState {
     static OFFSET: Backend<Option<usize>> = Backend::new(None);
     // SAFETY: the new executor is read and then freed.
     let offset = OFFSET.get().unwrap_or_else(|| unsafe {

@@ -55,6 +55,7 @@ mod text;
 pub mod totals;
 pub mod transaction;
 pub mod trigger;
+mod upsert;
 pub mod versions;
 pub mod worker;
 

@@ -32,6 +32,8 @@ pub enum Snapshot {
     Transaction,
     /// Like `Latest`, but without the writes of the statement whose trigger is running.
     BeforeCommand,
+    /// Like `Latest`, but without any write of this transaction. Only for queries.
+    BeforeTransaction,
 }
 
 impl Snapshot {
@@ -44,7 +46,7 @@ impl Snapshot {
                 Self::Latest => {
                     super::moment::in_force().unwrap_or_else(|| sys::GetLatestSnapshot())
                 }
-                Self::BeforeCommand => sys::GetLatestSnapshot(),
+                Self::BeforeCommand | Self::BeforeTransaction => sys::GetLatestSnapshot(),
                 Self::Transaction => sys::GetTransactionSnapshot(),
             }
         }
@@ -306,7 +308,11 @@ impl Query {
         // SAFETY: the server's own sequence for a plan whose locks are held; after an error the
         // abort cleans up. The snapshot comes after the locks, as TRUNCATE and rewrites require.
         with_scratch(|| unsafe {
-            let earlier = (snapshot == Snapshot::BeforeCommand).then(running_command);
+            let earlier = match snapshot {
+                Snapshot::BeforeCommand => Some(running_command()),
+                Snapshot::BeforeTransaction => Some(0),
+                Snapshot::Latest | Snapshot::Transaction => None,
+            };
             sys::PushCopiedSnapshot(snapshot.take());
             if let Some(command) = earlier {
                 (*sys::GetActiveSnapshot()).curcid = command;

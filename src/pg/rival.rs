@@ -48,7 +48,7 @@ impl Unsettled {
 pub struct Rival {
     pub(super) transaction: TransactionId,
     pub(super) upsert_token: u32,
-    pub(super) inserts: bool,
+    pub inserts: bool,
     /// The inserting command, unless the row's header no longer tells it.
     pub(super) command: Option<u32>,
     /// It judges this key at commit.

@@ -136,6 +136,30 @@ pub unsafe fn begin_index_scan(
     }
 }
 
+/// Whether the row is clear of the arbiters of `target`'s ON CONFLICT. It waits for other writers.
+pub unsafe fn is_clear_of_arbiters(
+    target: *mut sys::ResultRelInfo,
+    row: *mut sys::TupleTableSlot,
+    executor: *mut sys::EState,
+) -> bool {
+    let found = &mut sys::ItemPointerData::default();
+    // SAFETY: the caller passes a running upsert's target, whose indexes are open, and its row.
+    unsafe {
+        let arbiters = (*target).ri_onConflictArbiterIndexes;
+        #[cfg(feature = "pg18")]
+        return sys::ExecCheckIndexConstraints(
+            target,
+            row,
+            executor,
+            found,
+            &mut sys::ItemPointerData::default(),
+            arbiters,
+        );
+        #[cfg(not(feature = "pg18"))]
+        return sys::ExecCheckIndexConstraints(target, row, executor, found, arbiters);
+    }
+}
+
 /// Checks no privileges.
 pub unsafe fn define_index(table: Oid, statement: *mut sys::IndexStmt) {
     let none = Oid::INVALID;

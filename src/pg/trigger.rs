@@ -19,6 +19,7 @@ use super::scope::{Scope, serial};
 use super::session::{as_superuser, is_replica_session};
 use super::store::Rows;
 use super::text::{allocated, from_server};
+use super::upsert::Upsert;
 use crate::error::{Error, SqlState};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -369,6 +370,33 @@ impl TriggerCall<'_> {
         unsafe { super::merge::may_move_rows(self.memory) }
     }
 
+    /// For the BEFORE trigger of an update: whether it is a foreign key's action.
+    pub fn is_cascade(&self) -> bool {
+        assert!(self.event() == Event::Update && self.is_before() && !self.is_for_a_row());
+        // SAFETY: only a running executor fires such a trigger, which it prepares in its own memory.
+        let flags = unsafe { super::merge::executor(self.memory).es_top_eflags };
+        // No other write leaves its AFTER triggers to the statement around it.
+        flags & sys::EXEC_FLAG_SKIP_TRIGGERS as i32 != 0
+    }
+
+    fn upsert(&self) -> Option<Upsert> {
+        assert!(self.is_before() && self.is_for_a_row());
+        // SAFETY: it is such a trigger, and is running.
+        unsafe { Upsert::of(self.memory, self.data.tg_trigger) }
+    }
+
+    /// For a BEFORE row trigger: whether the statement has ON CONFLICT.
+    pub fn is_upsert(&self) -> bool {
+        self.upsert().is_some()
+    }
+
+    /// For a BEFORE row trigger on INSERT: whether ON CONFLICT will take the row.
+    pub fn conflicts(&self) -> bool {
+        assert!(self.event() == Event::Insert);
+        // SAFETY: the slot holds the row that is being inserted.
+        self.upsert().is_some_and(|upsert| unsafe { upsert.conflicts(self.row().slot) })
+    }
+
     /// In an AFTER trigger of the same statement and relation: has `trigger`, which is an AFTER
     /// statement trigger on INSERT or DELETE, fire too before the statement ends, and no other.
     pub fn also_fire(&self, trigger: Oid, event: Event, tables: TransitionTables) {
@@ -404,6 +432,13 @@ impl TriggerCall<'_> {
         assert!(!self.data.tg_trigslot.is_null());
         // SAFETY: the slot holds the row during the call.
         unsafe { Row::new(self.data.tg_trigslot, Source::new()) }
+    }
+
+    /// For a row trigger on UPDATE.
+    pub fn new_row(&self) -> Row<'_> {
+        assert!(!self.data.tg_newslot.is_null());
+        // SAFETY: the slot holds the row during the call.
+        unsafe { Row::new(self.data.tg_newslot, Source::new()) }
     }
 
     /// For a row trigger on UPDATE or DELETE: where the old row lies.

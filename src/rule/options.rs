@@ -79,6 +79,8 @@ pub struct Options {
     /// As they were asked for. A rule on changes has default ones too: see `Bound::events`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub events: Option<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub quarantine_updates: bool,
 }
 
 impl Options {
@@ -106,6 +108,7 @@ impl Options {
             (it.on_failure, it.deferred, it.message, it.guard, it.allow_existing) =
                 Default::default();
             (it.tolerance, it.tolerance_rate, it.min_batch, it.for_role) = Default::default();
+            it.quarantine_updates = false;
             it
         };
         let rate = |it: &Self| it.tolerance_rate.as_ref()?.to_string().parse::<f64>().ok();
@@ -207,6 +210,11 @@ impl Options {
             (
                 self.allow_existing && self.has_tolerance(),
                 "allow_existing does not go with a tolerance, which lets new rows fail",
+            ),
+            (
+                self.quarantine_updates
+                    && (self.on_failure != OnFailure::Quarantine || form.subject != Subject::Row),
+                "quarantine_updates fits only expressions and not_null, with on_failure quarantine",
             ),
             (self.tolerance.is_some_and(i64::is_negative), "tolerance cannot be negative"),
             (self.min_batch.is_some_and(i64::is_negative), "min_batch cannot be negative"),

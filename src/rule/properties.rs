@@ -60,7 +60,7 @@ pub enum Timing {
 pub enum Quarantine {
     Nothing,
     FailingRows,
-    /// Each row whose keys an earlier row of the batch has.
+    /// Each row whose keys an earlier row has: of the batch for a batch form, else of the table.
     RepeatedKeys,
     WholeBatch,
 }

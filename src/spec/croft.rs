@@ -70,6 +70,8 @@ pub struct CheckWithOptions {
     allow_existing: Option<bool>,
     /// Judge only these writes: insert, update, update of a, b and delete, joined by or.
     events: Option<String>,
+    /// Set the new version of a failing update aside, and keep the old row.
+    quarantine_updates: Option<bool>,
     /// This unique or not_null takes the place of the one that the key implies.
     key: Option<bool>,
 }
@@ -104,6 +106,7 @@ impl CheckWithOptions {
                 for_role: self.for_role,
                 allow_existing: self.allow_existing == Some(true),
                 events: self.events,
+                quarantine_updates: self.quarantine_updates == Some(true),
             },
             not_valid: self.not_valid == Some(true),
             key: self.key == Some(true),
@@ -131,6 +134,7 @@ impl CheckWithOptions {
             for_role: options.for_role,
             allow_existing: options.allow_existing.then_some(true),
             events: options.events,
+            quarantine_updates: options.quarantine_updates.then_some(true),
             key: request.key.then_some(true),
         }
     }

@@ -110,7 +110,7 @@ fn a_wrong_bound_or_option_is_refused() {
         ("null_rate(a, max => 0)", "on_failure => 'quarantine'"),
         ("distinct_count(a, min => 1)", "on_failure => 'quarantine'"),
         ("per_batch(sum(a) > 0)", "on_failure => 'quarantine'"),
-        ("unique(a)", "on_failure => 'quarantine'"),
+        ("unique(a)", "on_failure => 'quarantine_batch'"),
         ("min_rows(1)", "on_failure => 'quarantine_batch'"),
         ("batch_unique(a)", "on_failure => 'quarantine_batch'"),
         ("not_null(a)", "on_failure => 'quarantine_batch'"),

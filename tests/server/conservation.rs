@@ -67,12 +67,12 @@ impl World {
         ));
         let mut rules = ROW_RULES;
         rng.shuffle(&mut rules);
-        let add = |rule| db.add_with("t", rule, "on_failure => 'quarantine'");
+        let add = |rule| db.add_with("t", rule, "'quarantine', quarantine_updates => true");
         let rules = rules[..rng.usize(1..4)].iter();
         let rules = rules.map(|&(rule, fails)| (add(rule), fails)).collect();
         let deduplicates = rng.bool();
         if deduplicates {
-            add("batch_unique(k)");
+            db.add_with("t", "batch_unique(k)", "'quarantine'");
         }
         let largest_batch = rng.bool().then_some(6);
         if let Some(max) = largest_batch {
@@ -172,6 +172,33 @@ impl World {
         }
     }
 
+    /// Offers new versions of a few rows, which may belong in other partitions. A good one takes the
+    /// old one's place in `offered`, and a bad one joins it.
+    fn update(&mut self) {
+        let ids = self.db.rows("SELECT id FROM t ORDER BY id DESC LIMIT 5");
+        let first = self.draw(ids.len());
+        let (db, columns, fails) = (&self.db, self.columns(), self.fails());
+        let ids = format!("'{{{}}}'::bigint[]", ids.join(","));
+        db.run(&format!(
+            "CREATE TEMP TABLE s AS SELECT id AS target, {fails} AS bad, {columns} FROM (
+                 SELECT ({ids})[id - {first} + 1] AS id, twice, {columns} FROM offered WHERE id >= {first}) drawn;
+             DELETE FROM offered WHERE id >= {first};
+             DELETE FROM offered WHERE ctid IN (
+                 SELECT o.ctid FROM offered o JOIN t USING (id) JOIN s ON target = o.id
+                 WHERE NOT bad AND o::text = t::text);
+             INSERT INTO offered (id, {columns}) SELECT target, {columns} FROM s"
+        ));
+        let set = format!("SET ({columns}) = (s.{})", columns.replace(", ", ", s."));
+        let reply = db.run(&match self.rng.bool() {
+            true => format!("UPDATE t {set} FROM s WHERE t.id = target"),
+            false => {
+                format!("MERGE INTO t USING s ON t.id = target WHEN MATCHED THEN UPDATE {set}")
+            }
+        });
+        assert_eq!(reply.notices.len(), usize::from(db.count("s WHERE bad") > 0));
+        db.run("DROP TABLE s");
+    }
+
     fn savepoints(&mut self) {
         self.db.run("BEGIN");
         self.load();
@@ -268,8 +295,8 @@ impl World {
     fn assert_conserved(&self) {
         let row = format!("id, md5(ROW(twice, {})::text)", self.columns());
         let kept =
-            format!("SELECT {row} FROM t UNION ALL SELECT {row} FROM t_quarantine ORDER BY 1");
-        let offered = format!("SELECT {row} FROM offered ORDER BY 1");
+            format!("SELECT {row} FROM t UNION ALL SELECT {row} FROM t_quarantine ORDER BY 1, 2");
+        let offered = format!("SELECT {row} FROM offered ORDER BY 1, 2");
         assert_eq!(self.db.rows(&kept), self.db.rows(&offered));
         assert_eq!(self.db.count(&format!("t WHERE {}", self.fails())), 0);
         let unexplained = "t_quarantine WHERE coalesce(cardinality(croft_checks), 0) = 0";
@@ -296,6 +323,24 @@ fn conserved_through(worlds: usize, steps: usize, events: &[fn(&mut World)]) {
 #[test]
 fn through_loads_repairs_and_replays() {
     conserved_through(8, 8, &[World::load, World::repair, World::replay]);
+}
+
+#[test]
+fn through_updates() {
+    let mut rng = seeded_rng();
+    for round in 0..rounds(6) {
+        let mut world = World::new(rng.fork(), round % 2 == 1);
+        // A batch form would reject some of the updates.
+        world.db.run(
+            "SELECT croft.drop_check(tbl, name) FROM croft.checks WHERE NOT quarantine_updates",
+        );
+        (world.deduplicates, world.largest_batch) = (false, None);
+        for _ in 0..6 {
+            world.load();
+            world.update();
+            world.assert_conserved();
+        }
+    }
 }
 
 #[test]

@@ -9,7 +9,7 @@ use croft_tests::*;
 
 const SETUP: &str = "
     CREATE TABLE p (id int PRIMARY KEY); INSERT INTO p SELECT generate_series(1, 4);
-    CREATE TABLE t (id bigint, entry bigint, code bigint, ref int, n int, score int) PARTITION BY HASH (id);
+    CREATE TABLE t (id bigint, entry bigint, code bigint, ref int, n int, score int, tag bigint) PARTITION BY HASH (id);
     CREATE TABLE t0 PARTITION OF t FOR VALUES WITH (MODULUS 2, REMAINDER 0);
     CREATE TABLE t1 PARTITION OF t FOR VALUES WITH (MODULUS 2, REMAINDER 1);
     CREATE INDEX ON t (entry); CREATE INDEX ON t (ref); CREATE INDEX ON t (id);
@@ -18,18 +18,21 @@ const SETUP: &str = "
     SELECT croft.add_check('t', 'unique(code)');
     SELECT croft.add_check('t', 'per_group(entry, sum(n) = 0)');
     SELECT croft.add_check('t', 'ref IN (SELECT id FROM p)', guard => true);
-    SELECT croft.add_check('t', 'score >= 0', 'quarantine')";
+    SELECT croft.add_check('t', 'score >= 0', 'quarantine', quarantine_updates => true);
+    SELECT croft.add_check('t', 'unique(tag)', 'quarantine')";
 
 const BREACHES: &str = "
     SELECT 'row', id FROM t WHERE abs(n) >= 100 OR entry IS NULL OR score < 0
     UNION ALL SELECT 'code', code FROM t WHERE code IS NOT NULL GROUP BY code HAVING count(*) > 1
+    UNION ALL SELECT 'tag', tag FROM t WHERE tag IS NOT NULL GROUP BY tag HAVING count(*) > 1
     UNION ALL SELECT 'entry', entry FROM t GROUP BY entry HAVING sum(n) <> 0
     UNION ALL SELECT 'ref', ref FROM t WHERE ref NOT IN (SELECT id FROM p)";
 
 /// A transaction that inserts has the ids `$id` to `$id + 9`, all of them.
 const INSERT: &str = "
     INSERT INTO t VALUES ($id, $entry, $code, $ref, $n, 0);
-    INSERT INTO t SELECT $id + i, $entry, NULL, NULL, 0, i % 4 - 1 FROM generate_series(1, 8) i;
+    INSERT INTO t SELECT $id + i, $entry, NULL, NULL, 0, i % 4 - 1, CASE WHEN i = 1 AND $n < 30 THEN $entry END
+    FROM generate_series(1, 8) i;
     INSERT INTO t VALUES ($id + 9, $entry, NULL, NULL, -$n + $slip, 0)";
 
 const CHANGES: &[&str] = &[
@@ -37,7 +40,9 @@ const CHANGES: &[&str] = &[
     "INSERT INTO p VALUES ($ref) ON CONFLICT DO NOTHING",
     "UPDATE t SET ref = NULL WHERE ref = $ref",
     "UPDATE t SET n = n + $slip, code = $code WHERE id = $id - 50",
-    "SELECT croft.replay('t', 'croft_id % 97 = $n')",
+    // A bad version has a negative id, which tells it from the rows that were inserted.
+    "UPDATE t SET id = -id - 1, score = -1 WHERE id BETWEEN $id - 60 AND $id - 50 AND id >= 0",
+    "SELECT croft.replay('t', 'croft_id % 97 = $n AND id >= 0')",
     "UPDATE t_quarantine SET score = 0 WHERE croft_id % 97 = $n",
 ];
 
@@ -195,11 +200,11 @@ fn no_fault_breaks_a_check_or_loses_an_acknowledged_row() {
             known.extend(load.suffer(&db, fault, &mut rng));
             db.reconnect();
             assert_eq!(db.rows(BREACHES), [""; 0], "after {fault:?}");
-            assert_eq!(db.count("croft.checks WHERE enforced AND problem IS NULL"), 6);
+            assert_eq!(db.count("croft.checks WHERE enforced AND problem IS NULL"), 7);
         }
     }
 
-    let offered = "(SELECT id FROM t UNION ALL SELECT id FROM t_quarantine) offered
+    let offered = "(SELECT id FROM t UNION ALL SELECT id FROM t_quarantine WHERE id >= 0) offered
                    GROUP BY id / 10";
     let torn =
         format!("SELECT min(id) FROM {offered} HAVING (count(*), count(DISTINCT id)) <> (10, 10)");

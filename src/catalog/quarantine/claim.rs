@@ -4,8 +4,8 @@
 //! Where its name cannot say that, being shortened or numbered, its comment does.
 
 use super::{
-    add_lacking_columns, alter, create, give_to_owner, open, refuse_own_column_names, sql_name,
-    types, vetted,
+    add_error_column, add_lacking_columns, alter, create, give_to_owner, open,
+    refuse_own_column_names, sql_name, types, vetted,
 };
 use crate::catalog::definition::{Definition, QualifiedName};
 use crate::catalog::store;
@@ -108,6 +108,7 @@ pub fn provide(table: &Table, installed: &Installed) -> QualifiedName {
     });
     types::align(table, &name);
     add_lacking_columns(table, &name);
+    add_error_column(table, &name);
     name
 }
 

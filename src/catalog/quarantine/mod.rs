@@ -29,6 +29,25 @@ const OWN_COLUMNS: [(&str, &str, &str); 4] = [
     ("croft_checks", "text[]", "DEFAULT '{}'"),
 ];
 
+/// Why a rule raised. A quarantine table can do without it: 0.1.0 made none, and let a table have
+/// a column of this name.
+pub const ERROR_COLUMN: &str = "croft_error";
+const MOST_COLUMNS: usize = 1600;
+
+pub fn keeps_errors(table: &Table, quarantine: &Relation) -> bool {
+    let is_text = |column: &Column| names::type_sql(column.type_id, column.modifier) == "text";
+    table.layout.named(ERROR_COLUMN).is_none()
+        && Layout::of(quarantine).named(ERROR_COLUMN).is_some_and(is_text)
+}
+
+fn add_error_column(table: &Table, name: &QualifiedName) {
+    let lacks = |layout: &Layout| layout.named(ERROR_COLUMN).is_none();
+    let kept = open(name).map(|quarantine| Layout::of(&quarantine));
+    if lacks(&table.layout) && kept.is_some_and(|it| lacks(&it) && it.places.len() < MOST_COLUMNS) {
+        table.write(&[], || alter(name, &format!("ADD COLUMN {ERROR_COLUMN} text")));
+    }
+}
+
 /// The quarantine table that the table's checks name, if any does.
 pub fn in_use(installed: &Installed) -> Option<&QualifiedName> {
     installed.checks.iter().find_map(|check| check.definition.quarantine.as_ref())
@@ -154,12 +173,14 @@ fn lacking<'a>(table: &'a Table, quarantine: &Relation) -> Result<Vec<&'a Column
 
 pub fn refuse_own_column_names(table: &Table) {
     if let Some((name, ..)) = OWN_COLUMNS.iter().find(|own| table.layout.named(own.0).is_some()) {
-        let message = format!(
-            "column \"{name}\" of {} has a name that its quarantine table needs",
-            table.name
-        );
-        Error::new(SqlState(*b"42701"), message).raise();
+        refuse_column(table, name);
     }
+}
+
+pub fn refuse_column(table: &Table, name: &str) -> ! {
+    let message =
+        format!("column \"{name}\" of {} has a name that its quarantine table needs", table.name);
+    Error::new(SqlState(*b"42701"), message).raise()
 }
 
 fn sql_name(name: &QualifiedName) -> String {

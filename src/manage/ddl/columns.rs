@@ -22,6 +22,9 @@ pub fn renamed(subject: &Subject, rename: Option<&Rename>, quarantines: &[Follow
                 if quarantine::has_column(quarantine, old) =>
             {
                 quarantine::refuse_own_column_names(&table);
+                if new == quarantine::ERROR_COLUMN {
+                    quarantine::refuse_column(&table, new);
+                }
                 quarantine::alter(
                     quarantine,
                     &format!("RENAME COLUMN {} TO {}", quote(old), quote(new)),
@@ -74,6 +77,10 @@ fn follow_in_quarantine(follower: &Follower, changes: &[Change], cascade: bool) 
     }
     if changes.iter().any(|change| matches!(change, Change::AddColumn)) {
         quarantine::refuse_own_column_names(&table);
+        let error = quarantine::ERROR_COLUMN;
+        if table.layout.named(error).is_some() && remaining.iter().all(|it| *it != error) {
+            quarantine::refuse_column(&table, error);
+        }
         quarantine::add_lacking_columns(&table, name);
     }
 }
