@@ -3,6 +3,11 @@ RETURNS TABLE (name text, rule text, action text)
 LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME', 'croft_apply';
 COMMENT ON FUNCTION croft.apply IS 'Makes a table''s checks those of a JSON spec, and says what that changed.';
 
+CREATE FUNCTION croft.plan(tbl regclass, spec jsonb, prune boolean DEFAULT true)
+RETURNS TABLE (name text, rule text, action text, changes jsonb, scans boolean, lock text)
+LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME', 'croft_plan';
+COMMENT ON FUNCTION croft.plan IS 'Says what croft.apply would do with a spec, and does none of it.';
+
 CREATE FUNCTION croft.apply_header(tbl regclass, sql text, prune boolean DEFAULT true, as_load boolean DEFAULT false)
 RETURNS TABLE (name text, rule text, action text)
 LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME', 'croft_apply_header';
@@ -16,7 +21,7 @@ CREATE FUNCTION croft.import(
     as_load boolean DEFAULT false
 ) RETURNS TABLE (name text, rule text, action text)
 LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME', 'croft_import';
-COMMENT ON FUNCTION croft.import IS 'Makes a table''s checks those of a dbt or odcs YAML file, and lists what it skipped.';
+COMMENT ON FUNCTION croft.import IS 'Makes a table''s checks those of a croft, dbt or odcs YAML file, and lists what it skipped.';
 
 CREATE FUNCTION croft.export(tbl regclass) RETURNS jsonb
 LANGUAGE c AS 'MODULE_PATHNAME', 'croft_export';

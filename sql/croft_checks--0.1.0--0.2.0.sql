@@ -24,6 +24,14 @@ CREATE FUNCTION croft.alter_check(tbl regclass, name text, changes jsonb) RETURN
 LANGUAGE c AS 'MODULE_PATHNAME', 'croft_alter_check';
 COMMENT ON FUNCTION croft.alter_check IS 'Changes the listed options of a check, keeps the others, and returns its name.';
 
+CREATE FUNCTION croft.plan(tbl regclass, spec jsonb, prune boolean DEFAULT true)
+RETURNS TABLE (name text, rule text, action text, changes jsonb, scans boolean, lock text)
+LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME', 'croft_plan';
+COMMENT ON FUNCTION croft.plan IS 'Says what croft.apply would do with a spec, and does none of it.';
+GRANT EXECUTE ON FUNCTION croft.plan TO PUBLIC;
+
+COMMENT ON FUNCTION croft.import IS 'Makes a table''s checks those of a croft, dbt or odcs YAML file, and lists what it skipped.';
+
 CREATE FUNCTION croft.explain(tbl regclass, name text DEFAULT NULL)
 RETURNS TABLE (name text, written regclass, event text, reads text, waits_for text, advice text)
 LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME', 'croft_explain';

@@ -1,12 +1,12 @@
 //! Applying specs, headers and imports, and exporting a table's checks.
 
 use super::inspect::lint_record;
-use crate::catalog::table::{open_owned, require_checkable};
+use crate::catalog::table::{open_owned, open_readable_root, require_checkable};
 use crate::error::{Error, SqlState, shorten};
 use crate::inspect;
 use crate::manage::apply::Applied;
 use crate::manage::diff::Action;
-use crate::manage::{alter, apply};
+use crate::manage::{alter, apply, plan};
 use crate::pg::arguments::Jsonb;
 use crate::pg::call::Reply;
 use crate::pg::error::{OrRaise, attempt_only, rolled_back};
@@ -18,7 +18,7 @@ use crate::pg::{
 };
 use crate::rule::{Request, quote_name};
 use crate::spec::{
-    Import, Kind, Shape, Skipped, Spec, Target, header, {self},
+    Format, Import, Kind, Shape, Skipped, Spec, Target, header, {self},
 };
 
 /// The arguments that `apply`, `apply_header` and `import` share.
@@ -61,16 +61,18 @@ fn shape_of(relation: &Relation) -> Shape {
     Shape { schema: relation.schema(), name: relation.name(), columns: columns.collect() }
 }
 
+fn cells(Applied { name, rule, action }: Applied) -> Vec<Option<String>> {
+    let action = match action {
+        Action::Added => "added",
+        Action::Kept => "kept",
+        Action::Changed => "changed",
+        Action::Dropped => "dropped",
+    };
+    vec![Some(name), Some(rule), Some(action.to_owned())]
+}
+
 fn report(applied: Vec<Applied>, skipped: Vec<Skipped>) -> Reply {
-    let applied = applied.into_iter().map(|Applied { name, rule, action }| {
-        let action = match action {
-            Action::Added => "added",
-            Action::Kept => "kept",
-            Action::Changed => "changed",
-            Action::Dropped => "dropped",
-        };
-        vec![Some(name), Some(rule), Some(action.to_owned())]
-    });
+    let applied = applied.into_iter().map(cells);
     let skipped = skipped
         .into_iter()
         .map(|Skipped { what, why }| vec![None, Some(what), Some(format!("skipped: {why}"))]);
@@ -81,20 +83,42 @@ export!(
     #[function(croft_apply)]
     fn apply(tbl: Oid, spec: Jsonb, prune: bool, as_load: bool) -> Reply {
         let change = Change::new(tbl, prune, as_load);
+        apply_spec(&change, &spec.0)
+    }
+);
+
+fn apply_spec(change: &Change, spec: &str) -> Reply {
+    pg::require_room(spec::memory_for(spec));
+    let Spec { mut requests, loads } = Spec::read(spec, &change.shape).or_raise();
+    requests.iter().for_each(|request| require_role(request, &change.shape));
+    if change.as_load || loads.is_empty() {
+        return report(change.apply(&requests), Vec::new());
+    }
+    // Only some checks ask for `as_load`. They are first added as not valid, which keeps the
+    // spec's order, and then applied again as a load.
+    let loading = |place: &usize| Request { key: false, ..requests[*place].clone() };
+    let loading: Vec<Request> = loads.iter().map(loading).collect();
+    loads.iter().for_each(|place| requests[*place].not_valid = true);
+    let applied = change.apply(&requests);
+    apply::apply(change.table, &loading, false, true);
+    report(applied, Vec::new())
+}
+
+export!(
+    #[function(croft_plan)]
+    fn plan(tbl: Oid, spec: Jsonb, prune: bool) -> Reply {
+        let relation = open_readable_root(tbl);
+        require_checkable(&relation);
+        let shape = shape_of(&relation);
         pg::require_room(spec::memory_for(&spec.0));
-        let Spec { mut requests, loads } = Spec::read(&spec.0, &change.shape).or_raise();
-        requests.iter().for_each(|request| require_role(request, &change.shape));
-        if change.as_load || loads.is_empty() {
-            return report(change.apply(&requests), Vec::new());
-        }
-        // Only some checks ask for `as_load`. They are first added as not valid, which keeps the
-        // spec's order, and then applied again as a load.
-        let loading = |place: &usize| Request { key: false, ..requests[*place].clone() };
-        let loading: Vec<Request> = loads.iter().map(loading).collect();
-        loads.iter().for_each(|place| requests[*place].not_valid = true);
-        let applied = change.apply(&requests);
-        apply::apply(change.table, &loading, false, true);
-        report(applied, Vec::new())
+        let spec = Spec::read(&spec.0, &shape).or_raise();
+        spec.requests.iter().for_each(|request| require_role(request, &shape));
+        let row = |plan::Planned { outcome, versions, scans, lock }| {
+            let changes = versions.as_ref().map(spec::differences);
+            [cells(outcome), vec![changes, Some(scans.to_string()), Some(lock.to_owned())]].concat()
+        };
+        let planned = plan::plan(&relation, &spec.requests, &spec.loads, prune);
+        Reply::Table(planned.into_iter().map(row).collect())
     }
 );
 
@@ -150,6 +174,9 @@ export!(
         let target =
             Target { shape, find_table: &find_table, allow_cancel: pg::check_for_interrupts };
         pg::require_room(spec::memory_for(&document));
+        if matches!(format, Format::Croft) {
+            return apply_spec(&change, &target.own_spec(&document).or_raise());
+        }
         let mut import = Import::read(&document, format, target).or_raise();
         skip_invalid(&mut import, &change);
         let applied = change.apply(&import.requests);

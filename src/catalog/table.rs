@@ -135,7 +135,20 @@ pub fn open_owned(table: Oid, lock: Lock) -> Relation {
 
 /// For reading a table's checks, where a partition would seem to have none.
 pub fn open_root(table: Oid) -> Relation {
-    let relation = open_owned(table, Lock::Read);
+    as_root(open_owned(table, Lock::Read))
+}
+
+/// The same, for any role that may SELECT from it. Definitions are no secret, as rows are.
+pub fn open_readable_root(table: Oid) -> Relation {
+    let owner = relation::owner_of(table).unwrap_or_else(|| relation::missing(table).raise());
+    if !session::acts_as(owner) && !session::may_select_any(table) {
+        let name = names::relation(table).unwrap_or_default();
+        Error::new(SqlState::NO_PRIVILEGE, format!("permission denied for table {name}")).raise();
+    }
+    as_root(Relation::open(table, Lock::Read))
+}
+
+fn as_root(relation: Relation) -> Relation {
     if relation.is_partition() {
         let root = names::relation(relation.root()).unwrap_or_default();
         Error::unsupported(format!(

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use super::search::Site;
+use crate::pg::Oid;
 use crate::pg::layout::Layout;
 use crate::pg::row::Row;
 use crate::pg::store::{Cursor, Rows};
@@ -69,8 +70,8 @@ pub struct Summary {
     pub inserts: bool,
     /// The statement can update, whether or not it did.
     pub updates: bool,
-    /// No statement wrote the rows: they came with a partition.
-    pub attaches: bool,
+    /// No statement wrote the rows: they came with this partition.
+    pub attaches: Option<Oid>,
     /// No other statement is under way, whose rows have yet to be judged.
     pub is_alone: bool,
     pub has_new_rows: bool,
@@ -86,7 +87,7 @@ pub struct Summary {
 impl Summary {
     /// An UPDATE of no rows and a DELETE are no batch. An INSERT of no rows is one.
     pub fn is_batch(&self) -> bool {
-        (self.inserts && !self.attaches) || self.updated_rows
+        self.inserts || self.updated_rows
     }
 
     pub fn wrote_anything(&self) -> bool {
@@ -95,11 +96,10 @@ impl Summary {
 }
 
 impl Delta {
-    /// Rows that came with a partition.
+    /// Rows that no statement inserted.
     pub fn arrival(rows: Rows) -> Self {
         let any = !rows.is_empty();
-        let summary =
-            Summary { inserts: any, attaches: true, has_new_rows: any, ..Summary::default() };
+        let summary = Summary { inserts: any, has_new_rows: any, ..Summary::default() };
         Self { new: Some(rows), summary, ..Self::default() }
     }
 

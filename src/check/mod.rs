@@ -147,6 +147,12 @@ impl Check {
         &self.definition.bound.rule
     }
 
+    /// Whether its batch is all that a transaction writes.
+    pub fn judges_loads(&self) -> bool {
+        self.options().is_deferred()
+            && (self.properties().is_batch_form() || self.options().has_tolerance())
+    }
+
     pub fn blocks(&self) -> bool {
         self.options().on_failure.blocks()
     }

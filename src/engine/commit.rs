@@ -7,7 +7,7 @@
 use super::conclusion::Conclusion;
 use super::pending::Pending;
 use super::work::Work;
-use super::{across, pending, totals, txn};
+use super::{across, loads, pending, totals, txn};
 use crate::pg::invalidation::Watch;
 use crate::pg::rival::Unsettled;
 use crate::pg::transaction::Subtransaction;
@@ -110,6 +110,7 @@ pub fn on_trigger() {
 fn judge_pending(conclusion: &mut Conclusion) {
     let unsettled =
         if pending::is_all_there_was() { Unsettled::Transaction } else { Unsettled::Unknown };
+    loads::judge(conclusion);
     across::evaluate(pending::take(), unsettled, conclusion);
 }
 

@@ -28,9 +28,14 @@ pub fn is_aimed_at_writer(check: &Check) -> bool {
 
 /// `None` when `for_role` or `min_batch` aims the check at other batches.
 pub fn batch_verdict(check: &Check, input: Input) -> Option<Verdict> {
+    is_aimed_at_writer(check).then(|| verdict_if_large(check, input))?
+}
+
+/// `None` for a batch that is smaller than `min_batch`.
+pub fn verdict_if_large(check: &Check, input: Input) -> Option<Verdict> {
     let is_large =
         |rows: u64| check.options().min_batch.is_none_or(|least| rows >= least.unsigned_abs());
-    if matches!(input, Input::Batch(rows) if !is_large(rows.len())) || !is_aimed_at_writer(check) {
+    if matches!(input, Input::Batch(rows) if !is_large(rows.len())) {
         return None;
     }
     let verdict = Verdict { scope: Scope::Batch, ..verdict(check, input, false) };

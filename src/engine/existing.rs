@@ -67,10 +67,28 @@ pub fn audit(checks: &[Rc<Check>]) -> Vec<Verdict> {
     conclusion.into_verdicts()
 }
 
-/// A new partition's rows are judged like inserted ones, but are no batch.
-pub fn after_attach(root: Oid, partition: &Relation) {
+/// Moves failing rows out of a new partition. It must not have the tree's triggers yet: to the
+/// other checks, those rows never arrive and so are never deleted.
+pub fn screen_partition(root: Oid, partition: &Relation) -> Conclusion {
+    let (plan, mut conclusion) =
+        (Rc::clone(&plan::target(root).plan), Conclusion::new(Occasion::Write));
+    // Rules run as the root's owner, who has no say over another role's table.
+    if settings::QUARANTINE.get() && plan.table.owner == Some(partition.owner()) {
+        screen_table(&plan.checks.all, Some(&Table::plain(partition.id())), &mut conclusion);
+    }
+    conclusion
+}
+
+/// What [`screen_partition`] has left is a batch, unless it is nothing.
+pub fn after_attach(root: Oid, partition: &Relation, screened: Conclusion) {
+    if screened.rejects() {
+        return screened.deliver();
+    }
     let rows = scan::copy_of(&plan::target(root).plan.table, &Table::plain(partition.id()));
-    deliver(Task::without_statement(root, Delta::arrival(rows)), Conclusion::new(Occasion::Write));
+    let mut delta = Delta::arrival(rows);
+    delta.summary.attaches = Some(partition.id());
+    delta.summary.inserts |= !screened.set_aside.is_empty();
+    deliver(Task::without_statement(root, delta), screened);
 }
 
 /// For the rules on changes: every row of `member`, which is or was in the tree of `root`, is deleted.
@@ -110,7 +128,7 @@ pub fn after_detach(root: Oid) {
 pub fn as_load(checks: &[Rc<Check>]) {
     let mut conclusion = Conclusion::new(Occasion::Load);
     if settings::QUARANTINE.get() {
-        screen_table(checks, &mut conclusion);
+        screen_table(checks, None, &mut conclusion);
     }
     // Rows that could not be set aside have been reported once already.
     let is_reported = |check: &Check| {
@@ -122,13 +140,14 @@ pub fn as_load(checks: &[Rc<Check>]) {
 }
 
 /// Moves out the rows that fail a quarantining check.
-fn screen_table(checks: &[Rc<Check>], conclusion: &mut Conclusion) {
+fn screen_table(checks: &[Rc<Check>], partition: Option<&Table>, conclusion: &mut Conclusion) {
     let Some(check) =
         checks.iter().find(|check| check.options().on_failure == OnFailure::Quarantine)
     else {
         return;
     };
     let table = &check.table;
+    let source = partition.unwrap_or(table);
     let (mut screen, mut own_columns) =
         (Screen::new(table, &Screening::new(checks)), Adapter::leading(&table.layout));
     let query = || {
@@ -136,7 +155,7 @@ fn screen_table(checks: &[Rc<Check>], conclusion: &mut Conclusion) {
         format!(
             "{}, {address} FROM {} {ROW} ORDER BY {ROW}.tableoid, {ROW}.ctid",
             sql::select_rows(check),
-            table.sql
+            source.sql
         )
     };
     check.query(Purpose::Once, query, &[], Snapshot::Latest, &mut |row| {
@@ -146,7 +165,7 @@ fn screen_table(checks: &[Rc<Check>], conclusion: &mut Conclusion) {
         true
     });
     if let Some(rows) = quarantine::keep_screened(screen, false, conclusion)
-        && let Err(error) = quarantine::remove(check, Removal::Addressed(&rows))
+        && let Err(error) = quarantine::remove(check, source, Removal::Addressed(&rows))
     {
         let causes = conclusion.set_aside.pop().into_iter().flat_map(|each| each.causes);
         conclusion.reject_unmoved(causes.collect(), &error.message);

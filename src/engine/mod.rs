@@ -7,6 +7,7 @@ pub mod commit;
 pub mod conclusion;
 mod evaluate;
 pub mod existing;
+mod loads;
 mod locks;
 mod lost_rows;
 mod occupancy;

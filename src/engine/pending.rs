@@ -31,6 +31,16 @@ enum Channel {
     Part(usize),
     At(Site),
     Counted(Site, bool),
+    /// The rows of a batch that lasts for the transaction.
+    Load,
+    /// Statements that were part of such a batch, and wrote nothing.
+    EmptyLoad,
+}
+
+impl Channel {
+    fn is_load(self) -> bool {
+        matches!(self, Self::Load | Self::EmptyLoad)
+    }
 }
 
 /// The table, the check and the channel.
@@ -89,10 +99,20 @@ pub(super) fn is_all_there_was() -> bool {
 
 /// The layout of a channel's rows, and the columns that judging them needs.
 fn shape(check: &Check, compiled: &Compiled, channel: Channel) -> Option<(Rc<Layout>, Signature)> {
-    let search =
-        compiled.search.as_ref().filter(|_| check.options().guard || channel != Channel::Own);
+    let is_own = matches!(channel, Channel::Own | Channel::Load);
+    let search = compiled.search.as_ref().filter(|_| check.options().guard || !is_own);
     let (table, columns) = match channel {
-        Channel::Everything | Channel::Growth | Channel::Part(_) => return None,
+        Channel::Everything | Channel::Growth | Channel::Part(_) | Channel::EmptyLoad => {
+            return None;
+        }
+        Channel::Load => {
+            let mut columns = compiled.columns_read(&check.table);
+            // For samples, which a rule that reads no column does not have.
+            if !columns.is_empty() {
+                columns.extend(&check.table.key);
+            }
+            (Rc::clone(&check.table), columns)
+        }
         Channel::Own => (Rc::clone(&check.table), compiled.columns_to_keep(&check.table)),
         Channel::At(site) | Channel::Counted(site, _) => {
             let store = search?.parts.get(site.part)?.stores.get(site.node)?;
@@ -121,6 +141,27 @@ pub(super) fn record(check: &Check, change: &Change) {
         Change::Counted { site, adds, rows } => (Channel::Counted(*site, *adds), Some(rows)),
         Change::At(site, rows) => (Channel::At(*site), Some(rows)),
     };
+    record_in(check, channel, rows);
+}
+
+pub(super) fn record_load(check: &Check, rows: &Rows) {
+    match rows.is_empty() {
+        true => record_in(check, Channel::EmptyLoad, None),
+        false => record_in(check, Channel::Load, Some(rows)),
+    }
+}
+
+/// Whether a batch that is kept with this signature can still be judged.
+fn serves(check: &Check, (_, kept, _): &Signature) -> bool {
+    let layout = &check.table.layout;
+    let has_type =
+        |(number, id): &(i16, Oid)| layout.column(*number).is_some_and(|it| it.type_id == *id);
+    let is_kept = |number: &i16| kept.iter().any(|(each, _)| each == number);
+    kept.iter().all(has_type)
+        && check.compiled().is_ok_and(|it| it.columns_read(&check.table).iter().all(is_kept))
+}
+
+fn record_in(check: &Check, channel: Channel, rows: Option<&Rows>) {
     let (key, current) =
         ((check.table.id.to_u32(), check.id.to_u32(), channel), transaction::subtransaction());
     let Some((rows, (layout, signature))) =
@@ -135,6 +176,10 @@ pub(super) fn record(check: &Check, change: &Change) {
             entry.progress.record(current, 1);
         });
     };
+    // A batch goes on with the columns that it began with, though the table gains a key.
+    let begun = || with_entries(|entries| entries.get(&key)?.signature.clone());
+    let begun = channel.is_load().then(begun).flatten();
+    let signature = begun.filter(|begun| serves(check, begun)).unwrap_or(signature);
     // The entry counts as spoiled until the copying is done, in case it is interrupted.
     let (open, spoiled) = with_entries(|entries| {
         let entry = entries.entry(key).or_default();
@@ -160,25 +205,26 @@ pub(super) fn record(check: &Check, change: &Change) {
     });
 }
 
-/// All that is pending, which from now on counts as judged.
+fn pending_keys(of_loads: bool) -> Vec<Key> {
+    let is_wanted =
+        |(key, entry): &(&Key, &Entry)| key.2.is_load() == of_loads && entry.progress.is_pending();
+    with_entries(|entries| entries.iter().filter(is_wanted).map(|(key, _)| *key).collect())
+}
+
+/// The table or the check may have been dropped or disabled since.
+fn check_of((table, id, _): Key) -> Option<Rc<Check>> {
+    let table = Relation::try_open(Oid::from_u32(table), Lock::Read)?;
+    plan::target(table.id()).plan.checks.all.iter().find(|check| check.id.to_u32() == id).cloned()
+}
+
+/// All that is pending apart from batches, which from now on counts as judged.
 pub(super) fn take() -> Vec<Work> {
-    let keys: Vec<Key> = with_entries(|entries| {
-        entries
-            .iter()
-            .filter(|(_, entry)| entry.progress.is_pending())
-            .map(|(key, _)| *key)
-            .collect()
-    });
+    let keys = pending_keys(false);
     txn::with(|txn| txn.pending.any_judged |= !keys.is_empty());
     invalidation::catch_up();
     let mut works = Vec::new();
     for of_check in keys.chunk_by(|one, other| one.1 == other.1) {
-        let (table, id, _) = of_check[0];
-        // The table or the check may have been dropped or disabled since.
-        let plan = Relation::try_open(Oid::from_u32(table), Lock::Read)
-            .map(|table| Rc::clone(&plan::target(table.id()).plan));
-        let check = plan
-            .and_then(|plan| plan.checks.all.iter().find(|check| check.id.to_u32() == id).cloned());
+        let check = check_of(of_check[0]);
         let changes =
             of_check.iter().filter_map(|key| take_change(*key, check.as_deref())).collect();
         works.extend(
@@ -192,9 +238,43 @@ pub(super) fn take() -> Vec<Work> {
     works
 }
 
+/// A transaction's rows, and the columns that were kept of them.
+type Batch = (Rows, Vec<i16>);
+
+/// The same for batches. One that DDL has made unreadable is `None`.
+pub(super) fn take_loads() -> Vec<(Rc<Check>, Option<Batch>)> {
+    let (keys, mut loads) = (pending_keys(true), Vec::new());
+    if !keys.is_empty() {
+        invalidation::catch_up();
+    }
+    for of_check in keys.chunk_by(|one, other| one.1 == other.1) {
+        let taken: Vec<Taken> = of_check.iter().filter_map(|key| take_entry(*key)).collect();
+        // An edit may have made it another kind of rule.
+        let takes_batches = |check: &Rc<Check>| {
+            check.properties().is_batch_form()
+                || check.compiled().map_or(true, Compiled::is_row_rule)
+        };
+        let Some(check) = check_of(of_check[0]).filter(takes_batches) else { continue };
+        let layout = &check.table.layout;
+        let batch = match taken.first().filter(|_| of_check[0].2 == Channel::Load) {
+            None => Some((Rows::new(layout), Vec::new())),
+            Some((segments, unjudged, kept_as)) => {
+                kept_as.as_ref().filter(|it| serves(&check, it)).map(|(_, kept, _)| {
+                    (rows_at(segments, unjudged, layout), kept.iter().map(|it| it.0).collect())
+                })
+            }
+        };
+        loads.push((check, batch));
+    }
+    loads
+}
+
+/// Stores, the places in them that were unjudged, and their signature if they can be trusted.
+type Taken = (Vec<Segment>, Vec<Range<u64>>, Option<Signature>);
+
 /// The entry's unjudged part, which is now marked as judged. If the judgement fails, the rollback
 /// that must follow undoes the mark.
-fn take_change(key: Key, check: Option<&Check>) -> Option<Change> {
+fn take_entry(key: Key) -> Option<Taken> {
     let (current, can_roll_back) = (transaction::subtransaction(), transaction::in_savepoint());
     let (segments, unjudged, kept_as, _finished) = with_entries(|entries| {
         let entry = entries.get_mut(&key)?;
@@ -209,6 +289,11 @@ fn take_change(key: Key, check: Option<&Check>) -> Option<Change> {
         entry.is_open = false;
         Some((segments, unjudged, kept_as, (spent, (!can_roll_back).then(|| entries.remove(&key)))))
     })?;
+    Some((segments, unjudged, kept_as))
+}
+
+fn take_change(key: Key, check: Option<&Check>) -> Option<Change> {
+    let (segments, unjudged, kept_as) = take_entry(key)?;
     let check = check?;
     if let Channel::Part(part) = key.2
         && kept_as.is_some()
@@ -260,7 +345,8 @@ fn rows_at(segments: &[Segment], places: &[Range<u64>], layout: &Rc<Layout>) -> 
 /// A rewrite of `table` has changed values, so the rows kept from it no longer say where to look.
 pub fn widen(table: Oid) {
     with_entries(|entries| {
-        for entry in entries.values_mut() {
+        // A batch is judged as it was written.
+        for (_, entry) in entries.iter_mut().filter(|(key, _)| !key.2.is_load()) {
             entry.spoiled |= entry.signature.as_ref().is_some_and(|(from, ..)| *from == table);
         }
     });

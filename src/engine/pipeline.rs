@@ -12,12 +12,15 @@ use super::conclusion::Conclusion;
 use super::plan::{CheckSet, Plan};
 use super::quarantine::Removal;
 use super::work::Work;
-use super::{across, changes, commit, evaluate, locks, plan, quarantine, scan, totals, work};
+use super::{
+    across, changes, commit, evaluate, loads, locks, plan, quarantine, scan, totals, work,
+};
 use crate::check::Check;
 use crate::check::delta::Delta;
 use crate::check::form::{Concern, Input};
 use crate::pg::Oid;
 use crate::pg::rival::Unsettled;
+use crate::pg::store::Rows;
 use crate::report::{Occasion, Scope, Verdict};
 use crate::rule::{OnFailure, Quarantine};
 use crate::settings;
@@ -96,20 +99,37 @@ impl Task {
     }
 
     fn batch_verdict(&self, check: &Check, occasion: Occasion) -> Option<Verdict> {
-        let Self::Write { delta, replays, .. } = self else {
+        if matches!(self, Self::Scan(_)) {
             let input = Input::Table(scan::snapshot(occasion));
             return match occasion {
                 Occasion::Audit => Some(evaluate::verdict(check, input, true)),
                 _ => evaluate::batch_verdict(check, input),
             };
-        };
-        let applies = work::concern(check, &delta.summary) == Concern::Batch
-            && (!replays || check.properties().quarantine == Quarantine::RepeatedKeys);
-        let rows = delta.new.as_ref().filter(|_| applies)?;
+        }
+        let rows = self.batch_for(check).filter(|_| !check.judges_loads())?;
         match check.ready() {
             Ok(_) => evaluate::batch_verdict(check, Input::Batch(rows)),
             Err(error) => Some(Verdict::could_not_run(&check.label, Scope::Batch, error)),
         }
+    }
+
+    /// The rows that a write gives to a batch form, or to a rule with a tolerance.
+    fn batch_for(&self, check: &Check) -> Option<&Rows> {
+        let Self::Write { delta, replays, .. } = self else { return None };
+        let applies = match work::concern(check, &delta.summary) {
+            Concern::Batch => !replays || check.properties().quarantine == Quarantine::RepeatedKeys,
+            concern => concern == Concern::NewRows,
+        };
+        delta.new.as_ref().filter(|_| applies)
+    }
+
+    /// Answers whether any check now has more to judge at commit.
+    fn add_to_loads(&self, conclusion: &mut Conclusion) -> bool {
+        let mut any = false;
+        for check in self.checks().others.iter().filter(|check| check.judges_loads()) {
+            any |= self.batch_for(check).is_some_and(|rows| loads::add(check, rows, conclusion));
+        }
+        any
     }
 
     /// Adds the work that must mind other writers. A scan mostly runs while they are locked out, or
@@ -121,6 +141,7 @@ impl Task {
         };
         for check in checks.others.iter().filter(|check| !check.properties().is_batch_form()) {
             let has_rivals = match conclusion.occasion {
+                _ if check.judges_loads() => false,
                 Occasion::Write | Occasion::EndOfLoad => true,
                 Occasion::Rewrite => check.options().guard || check.options().is_deferred(),
                 Occasion::Validation | Occasion::Load | Occasion::Audit => false,
@@ -142,7 +163,11 @@ impl Task {
             }
             Self::Write { delta, .. } => {
                 let batch = delta.new.as_ref().expect("a batch has rows");
-                quarantine::keep_batch(checks, Removal::Inserted(batch), causes, conclusion);
+                let removal = match delta.summary.attaches {
+                    Some(partition) => Removal::Attached(batch, partition),
+                    None => Removal::Inserted(batch),
+                };
+                quarantine::keep_batch(checks, removal, causes, conclusion);
             }
             Self::Scan(_) => {
                 let rows = scan::copy_of(&checks[0].table, &checks[0].table);
@@ -171,11 +196,14 @@ fn lock_for_change_rules(tasks: &[Task]) {
 
 fn run_stages(tasks: &[Task], unsettled: Unsettled, conclusion: &mut Conclusion) {
     let (mut works, mut failed_batches) = (Vec::new(), Vec::new());
+    let mut adds_to_loads = false;
     lock_for_change_rules(tasks);
     for task in tasks {
         task.change_rules(conclusion);
         task.row_rules(conclusion);
         let causes = task.batch_forms(conclusion);
+        // A batch that is set aside is no part of the transaction's.
+        adds_to_loads |= causes.is_empty() && task.add_to_loads(conclusion);
         failed_batches.extend((!causes.is_empty()).then_some((task, causes)));
         task.across_rows(&mut works, conclusion);
     }
@@ -190,7 +218,7 @@ fn run_stages(tasks: &[Task], unsettled: Unsettled, conclusion: &mut Conclusion)
     for (task, causes) in failed_batches {
         task.quarantine_batch(causes, conclusion);
     }
-    if !later.is_empty() {
+    if adds_to_loads || !later.is_empty() {
         commit::defer(later, conclusion);
     }
 }

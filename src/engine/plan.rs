@@ -49,7 +49,9 @@ pub struct CheckSet {
 
 impl CheckSet {
     pub fn new(all: Vec<Rc<Check>>) -> Self {
-        let is_fused = |check: &&Rc<Check>| plain_rule(check).is_some() && check.ready().is_ok();
+        let is_fused = |check: &&Rc<Check>| {
+            plain_rule(check).is_some() && check.ready().is_ok() && !check.judges_loads()
+        };
         Self {
             row_rules: RowRules::group(all.iter().filter(is_fused)),
             changes: ChangeRules::new(&all),

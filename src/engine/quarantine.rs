@@ -147,11 +147,16 @@ pub enum Removal<'a> {
     Addressed(&'a Rows),
     /// Every row, with a copy of them.
     All(&'a Rows),
+    /// Every row of this partition, with a copy of them.
+    Attached(&'a Rows, Oid),
 }
 
 impl<'a> Removal<'a> {
     fn rows(self) -> &'a Rows {
-        let (Self::Inserted(rows) | Self::Addressed(rows) | Self::All(rows)) = self;
+        let (Self::Inserted(rows)
+        | Self::Addressed(rows)
+        | Self::All(rows)
+        | Self::Attached(rows, _)) = self;
         rows
     }
 
@@ -168,6 +173,10 @@ impl<'a> Removal<'a> {
                 format!("{} IN (SELECT croft_id FROM {})", address(alias), input_name(0))
             }
             Self::All(_) => "true".to_owned(),
+            Self::Attached(_, partition) => format!(
+                "{alias}.tableoid IN (SELECT relid::pg_catalog.oid FROM pg_catalog.pg_partition_tree('{}'))",
+                partition.to_u32()
+            ),
         }
     }
 }
@@ -177,7 +186,8 @@ pub fn address(alias: &str) -> String {
 }
 
 /// Deletes the rows, or does nothing and says why: it must touch no others, and leave none.
-pub fn remove(check: &Check, removal: Removal) -> Result<()> {
+/// `source` is the check's table, or the partition that has them all.
+pub fn remove(check: &Check, source: &Table, removal: Removal) -> Result<()> {
     let (table, rows) = (&check.table, removal.rows());
     if let Some(referrer) = find_referrer(table, removal) {
         return Err(Error::new(SqlState::WRONG_STATE, format!("rows of {referrer} refer to them")));
@@ -186,7 +196,7 @@ pub fn remove(check: &Check, removal: Removal) -> Result<()> {
     if matches!(removal, Removal::Inserted(_)) && !table.primary_key.is_empty() {
         conditions.push(session::with_path(&[], || sql::same_row_as(table, rows, &[], 0)));
     }
-    let sql = format!("DELETE FROM {} {ROW} WHERE {}", table.sql, sql::all(conditions));
+    let sql = format!("DELETE FROM {} {ROW} WHERE {}", source.sql, sql::all(conditions));
     attempt(|| {
         if table
             .write(&check.definition.bound.search_path, || spi::run(&sql, &[], &[rows]))
@@ -274,7 +284,7 @@ pub fn keep_batch(
     if conclusion.rejects() {
         return causes.into_iter().for_each(|verdict| conclusion.rule(verdict, Effect::Rejects));
     }
-    if let Some(Err(error)) = (!rows.is_empty()).then(|| remove(check, removal)) {
+    if let Some(Err(error)) = (!rows.is_empty()).then(|| remove(check, &check.table, removal)) {
         return conclusion.reject_unmoved(causes, &error.message);
     }
     let names: Vec<&str> = causes.iter().map(|verdict| verdict.label.name.as_str()).collect();

@@ -18,6 +18,8 @@ pub struct Txn {
     pub(super) marked: Vec<(Oid, Subtransaction)>,
     /// The tables of whose rows it may have made totals.
     pub(super) totalled: BTreeSet<u32>,
+    /// The checks that it has added.
+    added: BTreeSet<u32>,
     /// While `croft.preview` runs, verdicts are collected here and nothing is reported.
     pub(super) preview: Option<Vec<Verdict>>,
     pub(super) replay: Option<Replaying>,
@@ -34,6 +36,7 @@ impl Txn {
             key_locks: Vec::new(),
             marked: Vec::new(),
             totalled: BTreeSet::new(),
+            added: BTreeSet::new(),
             preview: None,
             replay: None,
         }
@@ -60,6 +63,15 @@ pub(super) fn scoped<T, R>(
     }
     let _restore = Restore(field, with(|txn| field(txn).replace(value)));
     (work(), with(|txn| field(txn).take()))
+}
+
+/// No rollback need undo this: the check would be gone, and its OID with it.
+pub fn note_added(check: Oid) {
+    with(|txn| txn.added.insert(check.to_u32()));
+}
+
+pub fn has_added(check: Oid) -> bool {
+    with(|txn| txn.added.contains(&check.to_u32()))
 }
 
 /// A savepoint was released, so what it did now belongs to its parent.

@@ -51,7 +51,8 @@ pub fn add(plan: &Plan, delta: &Delta, works: &mut Vec<Work>) {
         None => works.push(Work { check: Rc::clone(check), changes }),
     };
     let write = &delta.summary;
-    for check in plan.checks.others.iter().filter(|check| !check.properties().is_batch_form()) {
+    let spans_rows = |it: &&Rc<Check>| !it.properties().is_batch_form() && !it.judges_loads();
+    for check in plan.checks.others.iter().filter(spans_rows) {
         match check.ready() {
             Ok(compiled) => add(check, own_changes(check, compiled, delta)),
             Err(_)

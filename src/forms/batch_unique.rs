@@ -28,7 +28,7 @@ impl Form for BatchUnique {
             yields_to_function: false,
             subject: Subject::Batch,
             sql_state: SqlState::UNIQUE_VIOLATION,
-            timing: Timing::Statement,
+            timing: Timing::Deferrable,
             quarantine: Quarantine::RepeatedKeys,
             filter: Filter::NoSubquery,
             index: Index::Unused,

@@ -28,7 +28,7 @@ impl Form for RowCount {
             yields_to_function: false,
             subject: Subject::Batch,
             sql_state: SqlState::CHECK_VIOLATION,
-            timing: Timing::Statement,
+            timing: Timing::Deferrable,
             quarantine: Quarantine::WholeBatch,
             filter: Filter::Any,
             index: Index::Unused,

@@ -222,7 +222,7 @@ fn summary(event: Event) -> Summary {
     Summary {
         inserts: is(Event::Insert),
         updates: is(Event::Update),
-        attaches: false,
+        attaches: None,
         is_alone: true,
         has_new_rows: is(Event::Insert) || is(Event::Update),
         updated_rows: is(Event::Update),

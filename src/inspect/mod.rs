@@ -166,7 +166,7 @@ pub fn failing_rows(table: Oid, name: &str, give: impl Fn(Row)) {
 
 /// The table's checks as they would be asked for, in the order added and with no default spelt out.
 pub fn export(table: Oid) -> Vec<Request> {
-    let mut checks = Installed::read(&table::open_root(table)).checks;
+    let mut checks = Installed::read(&table::open_readable_root(table)).checks;
     checks.sort_by_key(|check| check.definition.position);
     let request = |Stored { definition, .. }: &Stored| {
         let mut request = definition.request();

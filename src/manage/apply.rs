@@ -10,8 +10,9 @@ use crate::catalog::definition::Definition;
 use crate::catalog::store;
 use crate::catalog::table::{open_owned, require_checkable};
 use crate::catalog::triggers::Stored;
-use crate::engine::pending;
+use crate::engine::{pending, txn};
 use crate::error::{Error, SqlState};
+use crate::forms;
 use crate::pg::error::{OrRaise, attempt};
 use crate::pg::relation::Lock;
 use crate::pg::session::{search_path, with_literal_style};
@@ -41,18 +42,8 @@ pub(super) fn install(
     prune: bool,
     as_load: bool,
 ) -> Vec<Applied> {
-    let table = editor.table.id;
-    let mut earlier: Vec<Definition> =
-        editor.installed.checks.iter().map(|check| check.definition.clone()).collect();
-    // A role may have been renamed since, which changes no check.
-    for definition in &mut earlier {
-        let renamed = store::role_of(table, definition).and_then(names::role);
-        definition.options.for_role = renamed.or(definition.options.for_role.take());
-    }
     let reserved: Vec<String> = wanted.iter().map(|definition| definition.name.clone()).collect();
-    let Diff { steps, dropped } = Diff::new(wanted, &earlier, prune);
-    let added = steps.iter().filter(|step| step.action == Action::Added).count();
-    refuse_too_many(&editor, earlier.len() - dropped.len() + added);
+    let Diff { steps, dropped } = compare(&editor, wanted, prune);
 
     let (mut applied, mut to_judge) = (Vec::new(), Vec::new());
     for old in &dropped {
@@ -77,6 +68,9 @@ pub(super) fn install(
             };
             editor.save(definition)
         };
+        if action == Action::Added {
+            txn::note_added(stored.id);
+        }
         let Definition { name, rule, .. } = stored.definition.clone();
         applied.push(Applied { name, rule, action });
         if action != Action::Kept {
@@ -87,6 +81,14 @@ pub(super) fn install(
             Error::new(SqlState::SUCCESS, format!("check \"{name}\" on {table} stays disabled"))
                 .hint("Call croft.enable_check to have it judged again.")
                 .notice();
+        } else if as_load && has_judged_its_batches(&stored, action) {
+            if action == Action::Changed {
+                let (name, table) = (&stored.definition.name, &editor.table.name);
+                let message = format!("check \"{name}\" on {table} judges only later writes");
+                Error::new(SqlState::SUCCESS, message)
+                    .hint("To judge the rows already there, drop it and add it with as_load.")
+                    .notice();
+            }
         } else if as_load || (needs_scan && stored.definition.validated) {
             to_judge.push(stored);
         }
@@ -107,7 +109,38 @@ pub(super) fn install(
     applied
 }
 
-fn refuse_too_many(editor: &Editor, checks: usize) {
+/// The table's checks, with the names that their roles have now.
+pub(super) fn current(editor: &Editor) -> Vec<Definition> {
+    let current = |Stored { definition, .. }: &Stored| {
+        let mut definition = definition.clone();
+        let renamed = store::role_of(editor.table.id, &definition).and_then(names::role);
+        definition.options.for_role = renamed.or(definition.options.for_role.take());
+        definition
+    };
+    editor.installed.checks.iter().map(current).collect()
+}
+
+pub(super) fn compare(editor: &Editor, wanted: Vec<Definition>, prune: bool) -> Diff {
+    let earlier = current(editor);
+    let diff = Diff::new(wanted, &earlier, prune);
+    let added = diff.steps.iter().filter(|step| step.action == Action::Added).count();
+    refuse_too_many(editor, earlier.len() - diff.dropped.len() + added);
+    diff
+}
+
+/// Whether `as_load` must pass this check over: its verdict depends on where a batch ends, and it
+/// was there before this transaction. The table then holds many batches, each judged as it came.
+pub(super) fn has_judged_its_batches(stored: &Stored, action: Action) -> bool {
+    let Stored { id, definition } = stored;
+    let options = &definition.options;
+    let tolerates = options.has_tolerance() && !options.on_failure.quarantines();
+    let by_batch = forms::of(definition).properties().is_batch_form()
+        || definition.is_on_changes()
+        || (tolerates && action == Action::Kept && definition.validated);
+    by_batch && action != Action::Added && !txn::has_added(*id)
+}
+
+pub(super) fn refuse_too_many(editor: &Editor, checks: usize) {
     if checks > MAX_CHECKS {
         let message = format!(
             "CHECK_INVALID on {}: a table can have at most 1,000 checks",
@@ -128,7 +161,7 @@ pub(super) fn refuse_load(editor: &Editor, request: &Request, as_load: bool) {
 }
 
 /// The requests as definitions, with repeats merged.
-fn define_all(editor: &Editor, requests: &[Request], as_load: bool) -> Vec<Definition> {
+pub(super) fn define_all(editor: &Editor, requests: &[Request], as_load: bool) -> Vec<Definition> {
     let (path, mut wanted) = (search_path(), Vec::<Definition>::new());
     for request in requests {
         crate::pg::check_for_interrupts();
@@ -176,7 +209,7 @@ fn with_name_remembered(editor: &Editor, mut new: Definition) -> Definition {
 }
 
 /// Gives a new check its position, and its default name if it has none.
-fn place(editor: &Editor, mut new: Definition, reserved: &[String]) -> Definition {
+pub(super) fn place(editor: &Editor, mut new: Definition, reserved: &[String]) -> Definition {
     let checks = &editor.installed.checks;
     new.position = checks.iter().map(|check| check.definition.position).max().unwrap_or(0) + 1;
     if new.name.is_empty() {
@@ -184,6 +217,15 @@ fn place(editor: &Editor, mut new: Definition, reserved: &[String]) -> Definitio
         let in_use = checks.iter().map(|check| &check.definition.name).chain(reserved);
         let taken: HashSet<&str> = in_use.map(String::as_str).collect();
         new.name = names::unused(&stem, |name| taken.contains(name));
+        let plain = names::unused(&stem, |_| false);
+        if new.name != plain {
+            let (name, table) = (&new.name, &editor.table.name);
+            let message =
+                format!("check on {table} is named \"{name}\", since \"{plain}\" is taken");
+            Error::new(SqlState::SUCCESS, message)
+                .hint("Give it a name, so that it has the same one in every database.")
+                .notice();
+        }
     }
     new
 }

@@ -155,14 +155,15 @@ impl Options {
             let and = if first.is_empty() { "" } else { " and " };
             format!("{option} fits only {}{and}{last}", first.join(", "))
         };
-        let deferrable =
-            defers(form) || (form.timing == Timing::DeferrableWithSubquery && has_subquery);
+        let deferrable = defers(form)
+            || self.has_tolerance()
+            || (form.timing == Timing::DeferrableWithSubquery && has_subquery);
         let why = if self.on_failure == OnFailure::Quarantine && !moves_rows(form) {
             only("on_failure quarantine", moves_rows, None)
         } else if self.on_failure == OnFailure::QuarantineBatch && !moves_batches(form) {
             only("on_failure quarantine_batch", moves_batches, None)
         } else if self.is_deferred() && !deferrable {
-            only("deferred", defers, Some("rules with a subquery"))
+            only("deferred", defers, Some("rules with a subquery or a tolerance"))
         } else if let Some(why) = self.misfit(form, has_subquery) {
             why.to_owned()
         } else if self.has_tolerance() && !is_row_rule(form) && form.subject != Subject::Change {
@@ -191,8 +192,8 @@ impl Options {
     fn misfit(&self, form: &Properties, has_subquery: bool) -> Option<&'static str> {
         let misfits = [
             (
-                self.is_deferred() && (self.on_failure.quarantines() || self.has_tolerance()),
-                "deferred does not go with quarantine or a tolerance",
+                self.is_deferred() && self.on_failure.quarantines(),
+                "deferred does not go with quarantine",
             ),
             (
                 form.subject == Subject::Database && !has_subquery,

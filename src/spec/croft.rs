@@ -258,6 +258,17 @@ pub fn write(checks: &[Request]) -> Value {
     json!({"key": columns, "checks": objects})
 }
 
+/// Each option that differs, with its old and its new value. A default is null.
+pub fn differences([old, new]: &[Request; 2]) -> String {
+    let [old, new] = [old, new].map(|check| json!(CheckWithOptions::of(check)));
+    let options =
+        old.as_object().into_iter().flatten().filter(|(option, was)| new[option] != **was);
+    let change = |(option, was): (&String, &Value)| {
+        (option.clone(), json!({"old": was, "new": new[option]}))
+    };
+    Value::Object(options.map(change).collect()).to_string()
+}
+
 fn object(request: &Request) -> Value {
     let mut object = json!(CheckWithOptions::of(request));
     if let Value::Object(members) = &mut object {

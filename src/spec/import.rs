@@ -11,6 +11,8 @@ const MAX_BYTES: usize = 16 * 1024 * 1024;
 
 #[derive(Clone, Copy)]
 pub enum Format {
+    /// Our own, which [`Target::own_spec`] reads.
+    Croft,
     Dbt,
     Odcs,
 }
@@ -22,9 +24,11 @@ impl std::str::FromStr for Format {
         match text.to_ascii_lowercase().as_str() {
             "dbt" => Ok(Self::Dbt),
             "odcs" => Ok(Self::Odcs),
+            "croft" => Ok(Self::Croft),
             _ => {
-                let why = format!("it must be dbt or odcs, not \"{}\"", cut(text, 40, "..."));
-                Err(Error::invalid(why).suggest(text, ["dbt", "odcs"]))
+                let why =
+                    format!("it must be croft, dbt or odcs, not \"{}\"", cut(text, 40, "..."));
+                Err(Error::invalid(why).suggest(text, ["croft", "dbt", "odcs"]))
             }
         }
     }
@@ -51,6 +55,28 @@ impl Target<'_> {
         };
         let missing = || cannot(format!("table \"{name}\" was not found"));
         (self.find_table)(schema, name).or_else(folded).ok_or_else(missing)
+    }
+
+    /// The table's spec as JSON, from YAML that is one spec, or has one for each of its `tables`.
+    pub fn own_spec(&self, text: &str) -> Result<String> {
+        let shape = self.shape;
+        let document = shape.at("document", yaml::parse_typed(text, self.allow_cancel))?;
+        let refuse = |why: &str| shape.at("tables", Err(Error::invalid(why)));
+        let (Value::Object(keys), Some(tables)) = (&document, document.get("tables")) else {
+            return Ok(document.to_string());
+        };
+        let Value::Object(tables) = tables else { return refuse("it must be an object") };
+        if let Some(key) = keys.keys().find(|key| !["tables", "$schema"].contains(&key.as_str())) {
+            return refuse(&format!("\"{}\" cannot stand beside it", shorten(key)));
+        }
+        if let Some(spec) = tables.get(&format!("{}.{}", shape.schema, shape.name)) {
+            return Ok(spec.to_string());
+        }
+        let entries = tables.iter().map(|(name, spec)| (name.as_str(), spec)).collect();
+        match shape.at("tables", self.entries(entries))?[..] {
+            [spec] => Ok(spec.to_string()),
+            _ => refuse("several of its names differ from the table's only in letter case"),
+        }
     }
 
     /// Those of the `(name, entry)` pairs that are named like the table; at least one.
@@ -97,6 +123,7 @@ impl Import {
             target.shape.at("document", yaml::parse(text, target.allow_cancel))?;
         let mut import = Self::default();
         match format {
+            Format::Croft => unreachable!("a spec is applied whole, with nothing skipped"),
             Format::Dbt => dbt::read(&document, target, &mut import)?,
             Format::Odcs => odcs::read(&document, target, &mut import)?,
         }

@@ -18,9 +18,9 @@ mod syncdb;
 mod yaml;
 
 pub use budget::memory_for;
-pub use croft::altered;
+pub use croft::{altered, differences};
 pub use document::{Spec, schema};
-pub use import::{Import, Skipped, Target};
+pub use import::{Format, Import, Skipped, Target};
 pub use shape::{Kind, Shape};
 
 use crate::error::{Error, Result, SqlState};

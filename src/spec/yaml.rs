@@ -1,12 +1,12 @@
 //! YAML to a tree of bounded depth and size, built without recursion.
 //!
 //! Every scalar but null stays a string, as it was written: `1.10`, `007` and `no` mean what the
-//! column or the option that takes them says.
+//! column or the option that takes them says. Only our own format has numbers and booleans, as in JSON.
 
 use std::collections::BTreeMap;
 
 use saphyr_parser::{Event, Parser, ScalarStyle};
-use serde_json::{Map, Value};
+use serde_json::{Map, Number, Value};
 
 use super::budget::{Units, admit_yaml};
 use super::{admit, too_deep};
@@ -27,7 +27,8 @@ struct Tree {
 
 impl Tree {
     fn new(value: Value) -> Self {
-        Self { weight: NODE_WEIGHT + value.as_str().map_or(0, str::len), height: 1, value }
+        let text = value.as_str().or(value.as_number().map(Number::as_str));
+        Self { weight: NODE_WEIGHT + text.map_or(0, str::len), height: 1, value }
     }
 }
 
@@ -46,12 +47,21 @@ struct Builder {
     copied: usize,
     units: Units,
     document: Value,
+    is_typed: bool,
 }
 
 pub fn parse(text: &str, allow_cancel: fn()) -> Result<Value> {
+    build(text, allow_cancel, Builder::default())
+}
+
+/// A value without quotes is a boolean, or a number if JSON would take it for one.
+pub fn parse_typed(text: &str, allow_cancel: fn()) -> Result<Value> {
+    build(text, allow_cancel, Builder { is_typed: true, ..Builder::default() })
+}
+
+fn build(text: &str, allow_cancel: fn(), mut builder: Builder) -> Result<Value> {
     let text = admit(text)?;
     admit_yaml(text, MAX_DEPTH)?;
-    let mut builder = Builder::default();
     for event in Parser::new_from_str(text) {
         allow_cancel();
         let (event, span) = event.map_err(|error| match error.info() {
@@ -94,7 +104,17 @@ impl Builder {
                 self.units.add_scalar()?;
                 let plain =
                     style == ScalarStyle::Plain && tag.is_none_or(|tag| tag.suffix == "null");
+                let is_key = self
+                    .open
+                    .last()
+                    .is_some_and(|it| it.tree.value.is_object() && it.key.is_none());
+                let is_typed = self.is_typed && plain && !is_key;
                 let value = match &*text {
+                    "true" | "True" | "TRUE" if is_typed => Value::Bool(true),
+                    "false" | "False" | "FALSE" if is_typed => Value::Bool(false),
+                    _ if is_typed && text.parse::<Number>().is_ok() => {
+                        text.parse().map(Value::Number).unwrap_or_default()
+                    }
                     "" | "~" | "null" | "Null" | "NULL" if plain => Value::Null,
                     _ => Value::String(text.into_owned()),
                 };

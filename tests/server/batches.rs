@@ -118,7 +118,7 @@ fn a_wrong_bound_or_option_is_refused() {
         ("row_count(max => 1)", "min_batch => -1"),
         // Rows are set aside before the batch's size is known.
         ("batch_unique(a)", "on_failure => 'quarantine', min_batch => 5"),
-        ("row_count(max => 1)", "deferred => true"),
+        ("row_count(max => 1)", "deferred => true, on_failure => 'quarantine_batch'"),
         ("batch_unique(a)", "tolerance => 1"),
         ("null_rate(a, max => 0)", "tolerance_rate => 0.1"),
     ];

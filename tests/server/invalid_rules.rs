@@ -134,7 +134,7 @@ fn an_option_that_does_not_fit_is_refused() {
         ("min_rows(1)", "on_failure => 'quarantine'"),
         ("min_rows(1)", "tolerance_rate => 0.5"),
         (reference, "deferred => true, on_failure => 'quarantine'"),
-        (reference, "deferred => true, tolerance => 1"),
+        (reference, "deferred => true, tolerance => 1, guard => true"),
     ] {
         refused(&db, rule, options);
     }

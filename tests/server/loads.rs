@@ -80,7 +80,7 @@ fn a_wrong_tolerance_is_refused() {
         ("a > 0", "tolerance_rate => -0.1"),
         ("a > 0", "tolerance_rate => 'NaN'"),
         ("unique(a)", "tolerance => 1"),
-        ("a IN (SELECT 1)", "tolerance => 1, deferred => true"),
+        ("a IN (SELECT 1)", "tolerance => 1, deferred => true, on_failure => 'quarantine'"),
         ("a IN (SELECT 1)", "on_failure => 'quarantine', deferred => true"),
     ] {
         db.fails(&add_check("t", rule, option)).code("42P17");
@@ -132,7 +132,8 @@ fn as_load_moves_failing_rows_out() {
             ("batch_unique(b)", "quarantine", "1 3"),
             ("row_count(min => 3)", "quarantine_batch", ""),
         ] {
-            let options = format!("on_failure => '{action}', as_load => true");
+            let options =
+                format!("on_failure => '{action}', as_load => true, name => $n${rule}$n$");
             db.notice(&add_check("t", rule, &options)).starts("QUARANTINED");
             assert_eq!(db.rows("SELECT a FROM t ORDER BY 1").join(" "), left);
             assert_eq!(db.count("t") + db.count("t_quarantine"), 5);

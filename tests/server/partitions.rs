@@ -224,11 +224,12 @@ fn attach_checks_the_incoming_rows() {
 }
 
 #[test]
-fn attach_does_not_let_in_rows_that_a_check_would_quarantine_or_that_is_not_valid() {
+fn attach_does_not_let_in_rows_while_quarantine_is_off_or_a_check_is_not_valid() {
     for options in ["on_failure => 'quarantine'", "not_valid => true"] {
         let db =
             Db::new(&format!("{TREE}; CREATE TABLE new (LIKE t); INSERT INTO new VALUES (50, 9)"));
         db.add_with("t", "a < 9", options);
+        db.run("SET croft_checks.quarantine = off");
         db.rejects("ALTER TABLE t ATTACH PARTITION new DEFAULT").by("check_a");
     }
 }

@@ -97,6 +97,7 @@ fn as_load_is_for_the_whole_spec_or_for_one_check() {
     apply(&db, spec.clone());
     assert_eq!((db.count("t"), db.count("t_quarantine")), (2, 1));
     assert_eq!(db.count("croft.checks WHERE validated"), 4);
+    apply(&db, json!({}));
     db.rejects(&format!("SELECT croft.apply('t', '{spec}', as_load => true)")).says("row_count");
 }
 
@@ -191,11 +192,9 @@ fn oversized_and_bottomless_documents_are_refused() {
 }
 
 #[test]
-fn only_the_owner_applies_and_exports() {
+fn only_the_owner_applies() {
     let db = Db::new(&format!("{TABLE}; GRANT ALL ON t TO writer"));
-    for call in
-        ["apply('t', '{}')", "apply_header('t', '')", "import('t', '', 'dbt')", "export('t')"]
-    {
+    for call in ["apply('t', '{}')", "apply_header('t', '')", "import('t', '', 'dbt')"] {
         db.connect("writer").fails(&format!("SELECT croft.{call}")).code("42501");
     }
 }

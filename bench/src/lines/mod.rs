@@ -8,6 +8,7 @@ mod growth;
 mod keys;
 mod large_tables;
 mod ledger;
+mod loads;
 mod many_checks;
 mod memory;
 mod quarantine;
@@ -24,6 +25,7 @@ pub fn all(scale: Scale) -> Vec<Group> {
         row_rules::groups,
         keys::groups,
         changes::groups,
+        loads::groups,
         ledger::groups,
         assertions::groups,
         corpus::groups,

@@ -39,7 +39,7 @@ pub fn created() {
     for record in spi::catalog(children, &[]) {
         let (child, parent) = (record.oid(0), record.oid(1));
         match Relation::open(child, Lock::Read).is_partition() {
-            true => drop(cover(parent, child)),
+            true => cover(parent, child),
             false => inherited(child, parent),
         }
     }
@@ -51,16 +51,20 @@ pub fn inherited(child: Oid, parent: Oid) {
     }
 }
 
-/// Puts the tree's triggers on a new partition. Gives the root, if the tree has any.
-fn cover(parent: Oid, partition: Oid) -> Option<Relation> {
-    let (root, _) = involved_root(parent)?;
+fn refuse_foreign(root: &Relation, partition: Oid) {
     let members = relation::family(partition, Lock::Read);
     if members
         .into_iter()
         .any(|member| Relation::open(member, Lock::Read).kind() == Kind::ForeignTable)
     {
-        refuse(&root, "have a foreign partition");
+        refuse(root, "have a foreign partition");
     }
+}
+
+/// Puts the tree's triggers, if it has any, on a new partition.
+fn cover(parent: Oid, partition: Oid) {
+    let Some((root, _)) = involved_root(parent) else { return };
+    refuse_foreign(&root, partition);
     let is_unique =
         |check: &Stored| forms::of(&check.definition).properties().index == Index::Required;
     if Installed::read(&root).checks.iter().any(is_unique) {
@@ -69,7 +73,6 @@ fn cover(parent: Oid, partition: Oid) -> Option<Relation> {
     }
     align_tree(root.id(), partition, false);
     relation::invalidate(root.id());
-    Some(root)
 }
 
 pub fn attached(parent: Oid, partition: Oid) {
@@ -80,10 +83,13 @@ pub fn attached(parent: Oid, partition: Oid) {
     if needs_of(&incoming).any() {
         refuse(&incoming, "become a partition");
     }
-    let Some(root) = cover(parent, partition) else {
+    let Some((root, _)) = involved_root(parent) else {
         return;
     };
-    existing::after_attach(root.id(), &incoming);
+    refuse_foreign(&root, partition);
+    let screened = existing::screen_partition(root.id(), &incoming);
+    cover(parent, partition);
+    existing::after_attach(root.id(), &incoming, screened);
 }
 
 pub fn detached(parent: Oid, partition: Oid) {

@@ -1,0 +1,37 @@
+//! Batch forms that judge a transaction, against the same ones judging each statement.
+
+use crate::line::{Group, Line};
+use crate::options::Scale;
+use crate::side::{Expect, Side, Step, Work, in_server};
+use crate::table::thousands;
+
+/// Each rule with rows that break it alone.
+const RULES: [(&str, &str); 3] = [
+    ("row_count(min => 2)", "(1, 1, 1, 'a')"),
+    ("null_rate(customer, max => 0.1)", "(1, NULL, 1, 'a'), (2, NULL, 1, 'a')"),
+    ("batch_unique(id)", "(1, 1, 1, 'a'), (1, 1, 1, 'a')"),
+];
+
+pub fn groups(scale: Scale) -> Vec<Group> {
+    let statements: u64 = scale.of(1_000);
+    let piece = "INSERT INTO landing SELECT n, n % 1000, n / 100.0, 'new'
+                 FROM generate_series(i * 1000, i * 1000 + 999) n";
+    let breaks = |(rule, rows): (&str, &str)| {
+        Step::new(format!("INSERT INTO landing VALUES {rows}"), Expect::rejected_by(rule))
+    };
+    let side = Side {
+        reset: vec!["TRUNCATE landing".to_owned()],
+        work: Work::quiet(in_server(1, statements, piece)),
+        verify: vec![Step::count("landing", statements * 1000)],
+        ..Side::default()
+    };
+    let side = side
+        .then("CREATE TABLE landing (id int, customer int, total numeric, status text)")
+        .proved_by(RULES.map(breaks));
+    let with = |options| {
+        RULES.iter().fold(side.clone(), |side, (rule, _)| side.check("landing", rule, options))
+    };
+    let work = format!("{} INSERTs of 1,000 rows, 3 deferred batch forms", thousands(statements));
+    let (ours, theirs) = (with("deferred => true"), with("").labelled("judged by statement"));
+    vec![Group::new(5, [Line::time("deferred-batch", &work, &ours, &theirs).at_most(1.20)])]
+}
