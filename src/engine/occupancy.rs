@@ -21,34 +21,52 @@ pub fn take_turn(check: &Check) {
     locks::settle(|locker| locker.only_key(check, 0, Claim::Both));
 }
 
-pub fn is_taken(check: &Check, compiled: &Compiled, keys: Row) -> bool {
+/// The row that has the same table key as `replacing` does not count.
+pub fn is_taken(check: &Check, compiled: &Compiled, keys: Row, replacing: Option<Row>) -> bool {
+    let is_covered = |column: &i16| compiled.keys().iter().any(|key| key.column == Some(*column));
+    // Then it is the only row that can have these keys, though its bytes may differ.
+    if replacing.is_some() && check.table.key.iter().all(is_covered) {
+        return false;
+    }
     let indexes = &check.resources().or_raise().indexes;
-    check.as_owner(|| indexes.iter().any(|index| holds(check, compiled, index, keys)))
+    let holds = |index: &KeyIndex| {
+        let Some(mut probe) = Probe::open(index, Lock::Read, None) else {
+            return false;
+        };
+        // A scan can miss a row whose update commits meanwhile, so it is made twice.
+        if probe.entries(keys, 1) == 0
+            || !(has_rows(&mut probe, keys) || has_rows(&mut probe, keys))
+        {
+            return false;
+        }
+        if compiled.filter.is_none() && replacing.is_none() {
+            return true;
+        }
+        // The index may also hold rows that the filter leaves out.
+        let (leaf, mut found) = (plan::target(index.table), false);
+        keys::with(check, compiled, |own| {
+            probe.rows(keys, |row| {
+                found = leaf.adapted(row, true, |row| {
+                    !replacing.is_some_and(|new| row.same_as(new, &check.table.key))
+                        && passes_filter(compiled, own.program.run(row))
+                });
+                !found
+            })
+        });
+        found
+    };
+    check.as_owner(|| indexes.iter().any(holds))
 }
 
 /// A row that another transaction is deleting is still there. To wait for that one would deadlock
 /// as soon as it asked for its turn.
-fn holds(check: &Check, compiled: &Compiled, index: &KeyIndex, keys: Row) -> bool {
-    let Some(mut probe) = Probe::open(index, Lock::Read, None) else {
-        return false;
-    };
+fn has_rows(probe: &mut Probe, keys: Row) -> bool {
     loop {
         let mut census = Census::default();
         probe.count(keys, &mut census, u64::MAX, false);
         match census.rival {
             Some(rival) if rival.inserts => rival.wait(Unsettled::Unknown),
-            None if census.certain == 0 => return false,
-            _ if compiled.filter.is_none() => return true,
-            _ => break,
+            rival => return rival.is_some() || census.certain > 0,
         }
     }
-    // The index may also hold rows that the filter leaves out.
-    let (leaf, mut found) = (plan::target(index.table), false);
-    keys::with(check, compiled, |own| {
-        probe.rows(keys, |row| {
-            found = leaf.adapted(row, true, |row| passes_filter(compiled, own.program.run(row)));
-            !found
-        })
-    });
-    found
 }

@@ -113,7 +113,7 @@ pub fn keep_screened(
     Some(rows)
 }
 
-/// For a replay that writes over rows: gives those of `candidates` that still fail a row rule their
+/// For a replay that writes over rows: gives those of `candidates` that still fail a check their
 /// new reasons, and returns their ids. It is a query for the table's columns and then `croft_id`.
 pub fn screen_replacements(table: Oid, candidates: &str, ids: &[String]) -> Vec<String> {
     let target = plan::target(table);

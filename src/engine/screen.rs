@@ -47,6 +47,15 @@ struct Tally {
     error: Option<String>,
 }
 
+/// How a row stands to the table whose keys it may repeat.
+#[derive(Clone, Copy)]
+enum Arrival<'a> {
+    Present,
+    /// With whether ON CONFLICT will take it.
+    Insert(&'a dyn Fn() -> bool),
+    Replacement,
+}
+
 /// The state of one `unique` or `batch_unique`.
 struct Distinct {
     tally: usize,
@@ -114,7 +123,7 @@ impl Screen {
     pub fn examine(&mut self, row: Row, origin: impl FnOnce() -> String) -> bool {
         self.offered += 1;
         self.test(row);
-        self.compare(row, None);
+        self.compare(row, Arrival::Present);
         self.settle(row, origin)
     }
 
@@ -127,14 +136,15 @@ impl Screen {
     ) -> bool {
         self.offered += 1;
         self.test(row);
-        self.compare(row, Some(conflicts));
+        self.compare(row, Arrival::Insert(conflicts));
         self.settle(row, origin)
     }
 
-    /// The same for a row that a replay will write over another, whose keys it may well have.
+    /// The same for a row that a replay will write over another.
     pub fn examine_replacement(&mut self, row: Row, origin: impl FnOnce() -> String) -> bool {
         self.offered += 1;
         self.test(row);
+        self.compare(row, Arrival::Replacement);
         self.settle(row, origin)
     }
 
@@ -189,11 +199,11 @@ impl Screen {
     }
 
     /// Only a row that stays claims its keys.
-    fn compare(&mut self, row: Row, conflicts: Option<&dyn Fn() -> bool>) {
+    fn compare(&mut self, row: Row, arrival: Arrival) {
         let mut claims = Vec::new();
         for (place, distinct) in self.distincts.iter_mut().enumerate() {
             let check = Rc::clone(&self.tallies[distinct.tally].check);
-            match distinct.look_up(&check, row, conflicts) {
+            match distinct.look_up(&check, row, arrival) {
                 Ok(claim) => claims.extend(claim.map(|claim| (place, claim))),
                 Err(answer) => {
                     hear(&mut self.tallies, &mut self.failed, distinct.tally, Some(answer))
@@ -291,13 +301,13 @@ impl Distinct {
         Self { tally, seen: KeySet::new(&keys.hasher, &keys.codec), keys, has_turn: false }
     }
 
-    /// For a row that passes, the key to remember if it stays. With `conflicts` it is on its way
-    /// in, and `unique` needs to remember nothing: the rows before it are in the index.
+    /// For a row that passes, the key to remember if it stays. `unique` needs none for an insert:
+    /// the rows before it are in the index.
     fn look_up(
         &mut self,
         check: &Check,
         row: Row,
-        conflicts: Option<&dyn Fn() -> bool>,
+        arrival: Arrival,
     ) -> Result<Option<NewKey>, Answer> {
         let compiled = check.compiled().map_err(|_| Answer::Fails)?;
         let outcome = if compiled.is_pure {
@@ -307,20 +317,26 @@ impl Distinct {
         };
         match outcome {
             Ok(keys) if !passes_filter(compiled, keys) => Err(Answer::FilteredOut),
-            Ok(keys) => match conflicts {
-                _ if check.properties().is_batch_form() => {
-                    self.seen.if_new(keys).map(Some).ok_or(Answer::Fails)
-                }
-                _ if (0..compiled.keys().len()).any(|index| keys.is_null(index)) => Ok(None),
-                None => self.seen.if_new(keys).map(Some).ok_or(Answer::Fails),
-                Some(conflicts) => {
+            Ok(keys) if check.properties().is_batch_form() => {
+                self.seen.if_new(keys).map(Some).ok_or(Answer::Fails)
+            }
+            Ok(keys) if (0..compiled.keys().len()).any(|index| keys.is_null(index)) => Ok(None),
+            Ok(keys) => {
+                let mut is_taken = |replacing| {
                     if !std::mem::replace(&mut self.has_turn, true) {
                         occupancy::take_turn(check);
                     }
-                    let repeats = occupancy::is_taken(check, compiled, keys) && !conflicts();
-                    if repeats { Err(Answer::Fails) } else { Ok(None) }
+                    occupancy::is_taken(check, compiled, keys, replacing)
+                };
+                match arrival {
+                    Arrival::Insert(conflicts) if is_taken(None) && !conflicts() => {
+                        Err(Answer::Fails)
+                    }
+                    Arrival::Insert(_) => Ok(None),
+                    Arrival::Replacement if is_taken(Some(row)) => Err(Answer::Fails),
+                    _ => self.seen.if_new(keys).map(Some).ok_or(Answer::Fails),
                 }
-            },
+            }
             Err(error) => {
                 let message = reject_unless_fault_of_row(check, error);
                 self.keys = check.as_owner(|| Keys::new(check, compiled));

@@ -12,7 +12,7 @@ use crate::pg::Oid;
 use crate::pg::error::OrRaise;
 use crate::pg::relation::Lock;
 use crate::pg::trigger::Event;
-use crate::rule::{Cost, quote_name};
+use crate::rule::{Cost, Index, quote_name};
 
 pub struct Line {
     pub name: String,
@@ -150,6 +150,12 @@ impl<'a> Write<'a> {
 
     fn cost_by_rows(&self) -> (Cost, Option<String>) {
         let (own, is_guarded) = (self.check.properties().cost, self.check.options().guard);
+        let takes_turns = self.event == Event::Insert
+            && self.check.properties().index == Index::Required
+            && self.check.options().on_failure.quarantines();
+        if takes_turns {
+            return (Cost { waits_for: "any other transaction that inserts", ..own }, None);
+        }
         let of_table = || Some("the rule is about the table as a whole".to_owned());
         match self.concern {
             Concern::WholeTable => return (own, of_table()),

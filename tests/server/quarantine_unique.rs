@@ -63,6 +63,21 @@ fn only_a_row_that_stays_and_passes_the_filter_holds_its_key() {
 }
 
 #[test]
+fn a_replay_writes_over_a_row_unless_another_has_its_key() {
+    for table in [PLAIN, NATIVE, PARTITIONED] {
+        let db = checked(table);
+        db.run(
+            "INSERT INTO t VALUES (1, 1), (2, 2), (3, 3), (4, 4);
+             INSERT INTO t_quarantine (id, k) VALUES (1, 1), (2, 1), (3, 7), (4, 7), (5, 7)",
+        );
+        assert_eq!(db.value("SELECT * FROM croft.replay('t', upsert => true)"), "2|3");
+        assert_eq!(ids(&db), ["1 2 3 4", "2 4 5"]);
+        assert_eq!(db.count("t_quarantine WHERE croft_checks = '{unique_k}'"), 3);
+        assert_eq!(db.count("croft.explain('t') WHERE waits_for LIKE '%that inserts'"), 1);
+    }
+}
+
+#[test]
 fn as_load_keeps_the_first() {
     let db =
         Db::new(&format!("{PLAIN}; INSERT INTO t VALUES (2, 1), (1, 1), (3, NULL), (4, NULL)"));

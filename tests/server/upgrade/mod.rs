@@ -242,8 +242,15 @@ fn structure(db: &Db) -> Vec<String> {
 #[test]
 fn an_updated_database_and_a_restored_one_have_the_structure_of_a_new_one() {
     let fresh = structure(&depot::made_afresh());
-    assert_same_lines(&structure(&depot::after_update()), &fresh);
-    assert_same_lines(&structure(&depot::without_gaps(depot::restored())), &fresh);
+    for db in [depot::after_update(), depot::without_gaps(depot::restored())] {
+        // Only this gives a quarantine table of 0.1.0 its `croft_error`.
+        assert_eq!(db.count("pg_attribute WHERE attname = 'croft_error'"), 0);
+        db.admin().run(
+            "SELECT croft.enable_check(tbl, min(name)) FROM croft.checks
+             WHERE quarantine IS NOT NULL AND validated AND enforced GROUP BY tbl",
+        );
+        assert_same_lines(&structure(&db), &fresh);
+    }
 }
 
 #[test]
