@@ -3,6 +3,7 @@
 mod inspect;
 mod loads;
 mod manage;
+mod pins;
 mod specs;
 mod startup;
 mod triggers;

@@ -6,7 +6,7 @@ use crate::error::{Error, SqlState, shorten};
 use crate::inspect;
 use crate::manage::apply::Applied;
 use crate::manage::diff::Action;
-use crate::manage::{alter, apply, plan};
+use crate::manage::{alter, apply, pins, plan};
 use crate::pg::arguments::Jsonb;
 use crate::pg::call::Reply;
 use crate::pg::error::{OrRaise, attempt_only, rolled_back};
@@ -89,10 +89,14 @@ export!(
 
 fn apply_spec(change: &Change, spec: &str) -> Reply {
     pg::require_room(spec::memory_for(spec));
-    let Spec { mut requests, loads } = Spec::read(spec, &change.shape).or_raise();
+    let Spec { mut requests, loads, pinned } = Spec::read(spec, &change.shape).or_raise();
     requests.iter().for_each(|request| require_role(request, &change.shape));
+    let finish = |applied| {
+        pinned.into_iter().for_each(|pinned| pins::set_pinned(change.table, pinned));
+        report(applied, Vec::new())
+    };
     if change.as_load || loads.is_empty() {
-        return report(change.apply(&requests), Vec::new());
+        return finish(change.apply(&requests));
     }
     // Only some checks ask for `as_load`. They are first added as not valid, which keeps the
     // spec's order, and then applied again as a load.
@@ -101,7 +105,7 @@ fn apply_spec(change: &Change, spec: &str) -> Reply {
     loads.iter().for_each(|place| requests[*place].not_valid = true);
     let applied = change.apply(&requests);
     apply::apply(change.table, &loading, false, true);
-    report(applied, Vec::new())
+    finish(applied)
 }
 
 export!(
@@ -212,7 +216,7 @@ fn skip_invalid(import: &mut Import, change: &Change) {
 export!(
     #[function(croft_export)]
     fn export(tbl: Oid) -> Reply {
-        Reply::Value(Spec::write(&inspect::export(tbl)))
+        Reply::Value(Spec::write(&inspect::export(tbl), pins::is_pinned(tbl)))
     }
 );
 

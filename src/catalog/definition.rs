@@ -96,6 +96,9 @@ pub struct Definition {
     /// What was missing when it was restored. Writes are refused until `enable_check`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub incomplete: Option<String>,
+    /// The pinned names that it reads, and that no table has. It is `incomplete` meanwhile.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub awaits: Vec<QualifiedName>,
 }
 
 impl Definition {
@@ -127,6 +130,7 @@ impl Definition {
             index: None,
             quarantine: None,
             incomplete: None,
+            awaits: Vec::new(),
         }
     }
 

@@ -5,6 +5,7 @@
 
 pub mod definition;
 pub mod needs;
+pub mod pins;
 pub mod quarantine;
 pub mod store;
 pub mod table;

@@ -16,6 +16,7 @@ use crate::rule::{OnFailure, Properties};
 const DEFINITION_FUNCTION: &str = "check_definition";
 const STATEMENT_FUNCTION: &str = "enforce_checks";
 const ROW_FUNCTION: &str = "screen_row";
+const PIN_FUNCTION: &str = "mark_pinned";
 const TOTALS_FUNCTION: &str = "void_totals";
 
 /// A check, and the trigger that carries it.
@@ -65,7 +66,8 @@ impl TriggerRole {
 /// Which of our trigger functions this is. Only a superuser can make a C function of these names.
 fn our_function(function: Oid) -> Option<&'static str> {
     let function = names::function(function);
-    let ours = [DEFINITION_FUNCTION, STATEMENT_FUNCTION, ROW_FUNCTION, TOTALS_FUNCTION];
+    let ours =
+        [DEFINITION_FUNCTION, STATEMENT_FUNCTION, ROW_FUNCTION, TOTALS_FUNCTION, PIN_FUNCTION];
     ours.into_iter().find(|name| function.native && *name == function.name)
 }
 
@@ -85,6 +87,8 @@ pub struct Installed {
     enforcing: Vec<(TriggerRole, Trigger)>,
     /// Tells of rows that are written in replica mode. A partition has a clone of its root's.
     for_totals: Option<Trigger>,
+    /// The trigger that says that the table is pinned.
+    pub pin: Option<Oid>,
     names: BTreeSet<String>,
 }
 
@@ -103,6 +107,7 @@ impl Installed {
             checks: Vec::new(),
             enforcing: Vec::new(),
             for_totals: None,
+            pin: None,
             names: BTreeSet::new(),
         };
         let mut functions = BTreeMap::new();
@@ -117,6 +122,7 @@ impl Installed {
                     )
                     .or_raise(),
                 }),
+                Some(PIN_FUNCTION) => installed.pin = Some(trigger.id),
                 Some(TOTALS_FUNCTION) if trigger.shape == totals_shape() => {
                     installed.for_totals = Some(trigger)
                 }
@@ -205,6 +211,18 @@ impl Installed {
             Stored { id: trigger::create(relation.id(), &sql, Enabled::DEFAULT), definition };
         self.checks.push(stored.clone());
         stored
+    }
+
+    /// Like a check's, this trigger is there only to be seen and dumped.
+    pub fn mark_pinned(mut self, relation: &Relation) {
+        if self.pin.is_none() {
+            let sql = format!(
+                "CREATE TRIGGER {} BEFORE DELETE ON {} EXECUTE FUNCTION croft.{PIN_FUNCTION}()",
+                names::quote(&self.claim_name("croft_checks_pin")),
+                relation.sql()
+            );
+            trigger::create(relation.id(), &sql, Enabled::DEFAULT);
+        }
     }
 
     /// Gives the relation the enforcing triggers that `needs` calls for, and no others. A disabled

@@ -72,6 +72,9 @@ impl Check {
     pub fn new(table: &Rc<Table>, stored: &Stored, form: &'static dyn Form) -> Rc<Self> {
         let definition = stored.definition.clone();
         let compiled = match &definition.incomplete {
+            Some(why) if !definition.awaits.is_empty() => {
+                Err(Error::new(SqlState::WRONG_STATE, why))
+            }
             Some(missing) => {
                 Err(Error::new(SqlState::WRONG_STATE, format!("when it was restored, {missing}")))
             }

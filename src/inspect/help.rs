@@ -16,6 +16,7 @@ const PAGES: &[(&str, &str)] = &pages![
     "loads",
     "assertions",
     "changes",
+    "pins",
     "errors",
     "specs",
     "operating",

@@ -11,6 +11,7 @@ pub use explain::{Line, explain};
 pub use help::help;
 pub use suggest::suggest;
 
+use crate::catalog::definition::Definition;
 use crate::catalog::store;
 use crate::catalog::table::{
     Table, open_owned, {self},
@@ -169,14 +170,20 @@ pub fn export(table: Oid) -> Vec<Request> {
     let mut checks = Installed::read(&table::open_readable_root(table)).checks;
     checks.sort_by_key(|check| check.definition.position);
     let request = |Stored { definition, .. }: &Stored| {
-        let mut request = definition.request();
+        let mut request = as_exported(definition);
         let options = &mut request.options;
         options.for_role =
             store::role_of(table, definition).and_then(names::role).or(options.for_role.take());
-        let default = options.deferred_by_default(forms::of(definition).properties())
-            && !definition.is_on_changes();
-        options.deferred.take_if(|deferred| *deferred == default);
         request
     };
     checks.iter().map(request).collect()
+}
+
+/// With its timing left out where that is the default.
+pub fn as_exported(definition: &Definition) -> Request {
+    let mut request = definition.request();
+    let default = request.options.deferred_by_default(forms::of(definition).properties())
+        && !definition.is_on_changes();
+    request.options.deferred.take_if(|deferred| *deferred == default);
+    request
 }

@@ -82,7 +82,7 @@ impl Editor {
         let quarantines = definition.options.on_failure.quarantines();
         definition.quarantine =
             quarantines.then(|| quarantine::provide(&self.table, &self.installed));
-        definition.incomplete = None;
+        (definition.incomplete, definition.awaits) = (None, Vec::new());
         let stored = self.amend(definition);
         record(self.table.id, &stored.definition, Some(&trees));
         // A table's checks all use one quarantine table.

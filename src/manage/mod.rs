@@ -12,6 +12,7 @@ mod indexes;
 pub mod lifecycle;
 mod notices;
 mod overwrite;
+pub mod pins;
 pub mod plan;
 mod record;
 pub mod replay;

@@ -153,6 +153,25 @@ impl Ddl {
         )
     }
 
+    /// The bare name of the table or view that the command makes.
+    pub fn new_relation(&self) -> Option<String> {
+        // SAFETY: the parse tree is live during the call, and each cast follows its tag. A
+        // CreateForeignTableStmt starts with a CreateStmt. SELECT INTO has become a CreateTableAsStmt.
+        unsafe {
+            let name = match (*self.0).type_ {
+                NodeTag::T_CreateStmt | NodeTag::T_CreateForeignTableStmt => {
+                    (*self.0.cast::<sys::CreateStmt>()).relation
+                }
+                NodeTag::T_CreateTableAsStmt => {
+                    (*self.0.cast::<sys::CreateTableAsStmt>()).into.as_ref()?.rel
+                }
+                NodeTag::T_ViewStmt => (*self.0.cast::<sys::ViewStmt>()).view,
+                _ => return None,
+            };
+            optional(name.as_ref()?.relname)
+        }
+    }
+
     /// Names are looked up now, so a rename makes sense only at the command's start.
     pub fn command(&self) -> Command {
         // SAFETY: the parse tree is live during the call.

@@ -94,6 +94,13 @@ pub fn is_replica_session() -> bool {
     unsafe { sys::SessionReplicationRole == sys::SESSION_REPLICATION_ROLE_REPLICA as c_int }
 }
 
+/// Whether the session is set up as every script of `pg_dump` and `pg_restore` begins.
+pub fn is_restoring() -> bool {
+    // SAFETY: reads two globals.
+    let is_lenient = unsafe { !sys::check_function_bodies && !sys::row_security };
+    is_lenient && search_path().is_empty()
+}
+
 pub fn is_replication_worker() -> bool {
     // SAFETY: reads a global.
     unsafe { sys::IsLogicalWorker() }

@@ -27,6 +27,8 @@ struct Document {
     checks: Option<Vec<Check>>,
     /// Checks that only report.
     warnings: Option<Vec<Check>>,
+    /// Whether a table that replaces this one gets its checks. Left out, that stays as it is.
+    pinned: Option<bool>,
     expect: Option<Expect>,
     quality: Option<Quality>,
 }
@@ -46,6 +48,8 @@ pub struct Spec {
     pub requests: Vec<Request>,
     /// The places in `requests` of those that say `as_load` themselves.
     pub loads: Vec<usize>,
+    /// `None` leaves the pin as it is.
+    pub pinned: Option<bool>,
 }
 
 impl Spec {
@@ -59,6 +63,7 @@ impl Spec {
             warnings.unwrap_or_default(),
             shape,
         )?;
+        spec.pinned = document.pinned;
         if let Some(expect) = document.expect {
             spec.requests.extend(expect.requests(shape)?);
         }
@@ -69,8 +74,12 @@ impl Spec {
     }
 
     /// The JSON that reads back as these checks, which are named and in the order added.
-    pub fn write(checks: &[Request]) -> String {
-        croft::write(checks).to_string()
+    pub fn write(checks: &[Request], pinned: bool) -> String {
+        let mut spec = croft::write(checks);
+        if pinned {
+            spec["pinned"] = true.into();
+        }
+        spec.to_string()
     }
 }
 

@@ -129,7 +129,9 @@ fn a_table_and_what_it_reads_are_dropped_together() {
         let db = Db::new(SCHEMA);
         db.add_with("t", "a IN (SELECT id FROM s.parent)", "guard => true");
         db.add("s.parent", "id IN (SELECT a FROM t)");
-        db.quiet(&format!("DROP TABLE {tables}"));
+        let told = db.run(&format!("DROP TABLE {tables}")).notices;
+        assert_eq!(told.len(), 2);
+        told.iter().for_each(|notice| _ = notice.code("00000").says("drops its check"));
         assert_eq!(db.count("croft.checks"), 0);
     }
 }
@@ -164,7 +166,7 @@ fn dropping_a_guarded_checks_table_frees_the_table_that_it_read() {
     let db = Db::new(SCHEMA);
     db.add_with("t", "a IN (SELECT id FROM s.parent)", "guard => true");
     db.run("INSERT INTO s.parent VALUES (1); INSERT INTO t VALUES (1)");
-    db.quiet("DELETE FROM s.parent; DROP TABLE t");
+    db.notice("DELETE FROM s.parent; DROP TABLE t").is("dropping table t drops its check");
     assert_eq!(shop::leftover_triggers(&db), 0);
 }
 

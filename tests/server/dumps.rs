@@ -9,14 +9,14 @@ use croft_tests::*;
 use crate::shop;
 
 #[track_caller]
-fn dump(db: &Db, options: &[&str]) -> PathBuf {
+pub fn dump(db: &Db, options: &[&str]) -> PathBuf {
     let path = db.cluster.scratch_path("dump");
     run(db.tool("pg_dump").args(options).arg("-f").arg(&path)).ok();
     path
 }
 
 #[track_caller]
-fn restore(db: &Db, archive: &Path, options: &[&str]) {
+pub fn restore(db: &Db, archive: &Path, options: &[&str]) {
     let ran = run(db
         .tool("pg_restore")
         .args(["--exit-on-error", "-d", &db.name])
@@ -27,7 +27,7 @@ fn restore(db: &Db, archive: &Path, options: &[&str]) {
 }
 
 #[track_caller]
-fn run_script(db: &Db, role: &str, script: &Path) {
+pub fn run_script(db: &Db, role: &str, script: &Path) {
     db.psql(role, std::fs::read(script).unwrap()).ok();
 }
 
@@ -342,6 +342,8 @@ fn pg_upgrade() {
     let db = shop::on(&old);
     db.add_with("shop.legacy", "row_count(max => 2)", "name => 'loads', for_role => 'loader'");
     db.run("GRANT USAGE ON SCHEMA shop TO loader; GRANT INSERT ON shop.legacy TO loader");
+    db.run(crate::pins::restores::HELD_AND_VACANT);
+    let pins = crate::pins::listed(&db);
     let original = Original::of(&db);
     forget_unknown_column_versions(&old.connect(&db.name, "postgres"), &new);
     old.stop("fast");
@@ -360,6 +362,7 @@ fn pg_upgrade() {
     upgraded.quiet(load);
     new.connect(&db.name, "loader").rejects(load).by("loads");
     shop::assert_follows_ddl(&upgraded);
+    crate::pins::restores::assert_pinned(&upgraded, &pins);
 }
 
 #[test]

@@ -45,6 +45,7 @@ mod observed;
 mod partitioned_assertions;
 mod partitions;
 mod pending;
+mod pins;
 mod plans;
 mod preview;
 mod privileges;

@@ -151,7 +151,10 @@ fn a_table_swapped_in_under_the_old_name_has_its_own_checks() {
     let db = Db::new("CREATE TABLE t (a int); CREATE TABLE staging (a int)");
     db.add("t", "a > 0");
     db.add("staging", "a < 9");
-    db.quiet("INSERT INTO t VALUES (9); ALTER TABLE t RENAME TO backup; ALTER TABLE staging RENAME TO t; DROP TABLE backup");
+    db.quiet(
+        "INSERT INTO t VALUES (9); ALTER TABLE t RENAME TO backup; ALTER TABLE staging RENAME TO t",
+    );
+    db.notice("DROP TABLE backup").is("dropping table backup drops its check");
     db.quiet("INSERT INTO t VALUES (0)");
     db.rejects("INSERT INTO t VALUES (9)");
 }

@@ -21,7 +21,7 @@ use crate::pg::{Oid, spi};
 const COMMENT_START: &str = "The quarantine of table ";
 
 /// dbt renames a table so while it builds the next, and drops it after the hooks have run.
-const DBT_BACKUP: &str = "__dbt_backup";
+pub const DBT_BACKUP: &str = "__dbt_backup";
 
 fn id_of(name: &QualifiedName) -> Option<Oid> {
     names::find_relation(&name.schema, &name.name)
@@ -39,7 +39,7 @@ fn free_name(table: &Table, schema: &str) -> QualifiedName {
 }
 
 /// The tables whose checks name it. The first has the best claim: it is named for it, or is oldest.
-fn users(name: &QualifiedName) -> Vec<Oid> {
+pub fn users(name: &QualifiedName) -> Vec<Oid> {
     let sql = "SELECT t.oid FROM pg_class t, pg_class q
                WHERE q.oid = $1::oid AND t.oid = ANY (ARRAY(
                    SELECT tbl FROM croft.catalog

@@ -2,10 +2,12 @@
 
 mod claim;
 mod dropped;
+mod heir;
 mod types;
 
-pub use claim::{keep_apart, provide, sharing};
+pub use claim::{DBT_BACKUP, keep_apart, provide, sharing, users};
 pub use dropped::{carry_over, drop_column, must_not_be_lost};
+pub use heir::pass_to;
 pub use types::retype;
 
 use std::rc::Rc;

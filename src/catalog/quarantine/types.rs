@@ -53,7 +53,7 @@ pub fn align(table: &Table, name: &QualifiedName) {
     }
 }
 
-fn new_type(column: &Column) -> String {
+pub(super) fn new_type(column: &Column) -> String {
     let collation = with_path(&[], || names::collate_sql(column.collation));
     format!("ALTER COLUMN {} TYPE {}{collation}", quote(&column.name), type_of(column))
 }

@@ -2,10 +2,11 @@
 
 use super::{index_changes, partitions};
 use crate::catalog::needs::Need;
-use crate::catalog::store;
 use crate::catalog::triggers::Installed;
+use crate::catalog::{pins, store};
 use crate::error::{Error, SqlState};
 use crate::manage::editor::{Editor, align_tree};
+use crate::manage::pins::{Leaver, leave};
 use crate::pg::event::Ddl;
 use crate::pg::query::{Analysed, Snapshot};
 use crate::pg::relation::{
@@ -56,9 +57,18 @@ pub fn after_drop(ddl: &Ddl) {
         match names::find_relation(&name[0], &name[1])
             .map(|table| Relation::open(table, Lock::Read))
         {
-            Some(table) => drop(store::forget_except(table.id(), &Installed::read(&table).checks)),
+            Some(table) => {
+                let installed = Installed::read(&table);
+                store::forget_except(table.id(), &installed.checks);
+                if installed.pin.is_none() {
+                    pins::forget(table.id());
+                }
+            }
             None => lost_a_table = true,
         }
+    }
+    if lost_a_table {
+        leave_pins(ddl, &dropped);
     }
     drop_dependents(&dropped, ddl.cascades());
     // A dropped table's own indexes leave no check without one.
@@ -73,6 +83,24 @@ pub fn after_drop(ddl: &Ddl) {
         former_parents(of_kind("table").map(|table| table.id).collect())
             .into_iter()
             .for_each(partitions::lost_rows);
+    }
+}
+
+/// Pins keep the checks of their dropped tables. The loss of any others is told.
+fn leave_pins(ddl: &Ddl, dropped: &[Dropped]) {
+    let tables = || dropped.iter().filter(|object| object.kind == "table");
+    let leaver =
+        |(table, name)| Leaver { table, name, owner: super::owner_before_drop(ddl, table) };
+    let held = pins::held_by(&tables().map(|table| table.id).collect::<Vec<_>>());
+    let leavers: Vec<Leaver> = held.into_iter().map(leaver).collect();
+    let is_pinned =
+        |object: &Dropped| object.kind == "table" && leavers.iter().any(|it| it.table == object.id);
+    // A type that a check needs can be the row type of a pinned table.
+    let others = dropped.iter().filter(|it| !is_pinned(it) && (it.kind != "type" || it.cascaded));
+    let others: Vec<&str> = others.flat_map(|it| &it.spellings).map(String::as_str).collect();
+    leave(&leavers, &others);
+    for table in tables().filter(|table| !is_pinned(table)) {
+        super::names::tell_of_loss(table.id, &table.address[1]);
     }
 }
 

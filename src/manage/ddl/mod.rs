@@ -5,6 +5,7 @@ mod departures;
 mod drop;
 mod exceptions;
 mod index_changes;
+mod names;
 mod partitions;
 mod reach;
 mod reprint;
@@ -16,8 +17,10 @@ pub use drop::after_drop;
 use reprint::Mode;
 
 use crate::catalog::quarantine::{self, Follower};
+use crate::manage::pins;
 use crate::pg::error::rolled_back;
 use crate::pg::event::{Change, Command, Ddl, NewName, Subject};
+use crate::pg::names::find_relation;
 use crate::pg::relation::{Lock, Relation, owner_of};
 use crate::pg::session::acts_as;
 use crate::pg::{Backend, Oid};
@@ -31,6 +34,8 @@ struct Notes {
     displaced: Option<index_changes::Displaced>,
     /// Partitions whose rows have been judged as deleted.
     departed: Vec<Oid>,
+    /// The tables that are to be dropped, with their owners.
+    owners: Vec<(Oid, Oid)>,
 }
 
 /// By command. Other people's event triggers can run DDL inside DDL.
@@ -51,6 +56,13 @@ fn departed(ddl: &Ddl) -> Vec<Oid> {
     })
 }
 
+fn owner_before_drop(ddl: &Ddl, table: Oid) -> Option<Oid> {
+    NOTES.with(|all| {
+        let own = all.iter().filter(|(id, _)| *id == ddl.id());
+        own.flat_map(|(_, notes)| &notes.owners).find(|it| it.0 == table).map(|it| it.1)
+    })
+}
+
 /// The top of the tables whose checks the changes bear on. A partition can be given an expression
 /// of its own, and its checks are on the root.
 fn rebound_tree(table: Oid, changes: &[Change]) -> Oid {
@@ -64,6 +76,7 @@ fn rebound_tree(table: Oid, changes: &[Change]) -> Oid {
 pub fn before(ddl: &Ddl) {
     // A command that failed inside a savepoint has left its notes, maybe at this same address.
     take_notes(ddl);
+    let leaves_pin = ddl.is_rename() && names::before_rename(ddl);
     let mut notes = Notes::default();
     match ddl.command() {
         Command::Rename(subject, rename) => {
@@ -77,7 +90,10 @@ pub fn before(ddl: &Ddl) {
             notes.capture = Some(reprint::capture(subject, Some(rename)));
         }
         Command::Move(subject, schema) => {
-            if let Subject::Relation(table, _) = subject {
+            // A pin's quarantine table stays with the name.
+            if let Subject::Relation(table, _) = subject
+                && !leaves_pin
+            {
                 notes.quarantines = quarantine::followers(table);
             }
             notes.capture = Some(reprint::capture_move(subject, &schema));
@@ -90,7 +106,10 @@ pub fn before(ddl: &Ddl) {
             notes.displaced = index_changes::make_way(table, &name)
         }
         Command::DropIndexConcurrently(index) => return index_changes::vet_concurrent_drop(index),
-        Command::DropTables(tables) => notes.departed = departures::before_drop(&tables),
+        Command::DropTables(tables) => {
+            notes.departed = departures::before_drop(&tables);
+            notes.owners = tables.iter().filter_map(|it| Some((*it, owner_of(*it)?))).collect();
+        }
         Command::AlterTable { table, changes } => {
             if let [Change::Detach { concurrently: true, .. }] = changes[..] {
                 return partitions::vet_concurrent_detach(table);
@@ -113,22 +132,39 @@ pub fn before(ddl: &Ddl) {
 }
 
 pub fn after(ddl: &Ddl) {
-    let Notes { capture, quarantines, displaced, .. } = take_notes(ddl).unwrap_or_default();
+    let Notes { capture, mut quarantines, displaced, .. } = take_notes(ddl).unwrap_or_default();
     if let Some(displaced) = displaced {
         return index_changes::created(displaced);
     }
     if ddl.is_rename() {
         if let Some(capture) = capture {
             reprint::follow(&capture, Mode::Renamed);
+            let names_tables =
+                matches!(capture.subject, Subject::Relation(..) | Subject::Schema(_));
+            let arrivals = if names_tables { names::arrivals(ddl) } else { Vec::new() };
+            // The pin's quarantine table may have the name that the newcomer's would take along.
+            quarantines.retain(|it| {
+                !arrivals.contains(&it.table)
+                    || find_relation(
+                        &Relation::open(it.table, Lock::Read).schema(),
+                        &it.quarantine.name,
+                    )
+                    .is_none()
+            });
             columns::renamed(&capture.subject, capture.rename.as_ref(), &quarantines);
+            arrivals.into_iter().for_each(pins::arrive);
         }
         return;
+    }
+    if ddl.new_relation().is_some() {
+        names::after_create(ddl);
     }
     match ddl.command() {
         Command::CreateChild => partitions::created(),
         Command::CreateSchema => {
             partitions::created();
             restore::triggers_created(false);
+            names::after_create(ddl);
         }
         Command::CreateTrigger { replaces } => restore::triggers_created(replaces.is_some()),
 
@@ -144,6 +180,7 @@ pub fn after(ddl: &Ddl) {
                     Change::Attach(partition) => partitions::attached(table, *partition),
                     Change::Detach { partition, .. } => partitions::detached(table, *partition),
                     Change::Inherit(parent) => partitions::inherited(table, *parent),
+                    Change::NewOwner => names::owner_changed(table),
                     Change::EnableTriggers => restore::triggers_enabled(table),
                     _ => {}
                 }

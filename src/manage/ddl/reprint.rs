@@ -94,7 +94,11 @@ fn capture_in(subject: Subject, reach: Reach, chosen: impl Fn(Oid, &str) -> bool
 
 fn meaning(table: &Table, definition: &Definition, depends: bool) -> Meaning {
     let path = definition.bound.search_path.iter();
-    let trees = attempt(|| table.run(|| forms::trees(table.id, definition)));
+    let trees = match &definition.incomplete {
+        // Whatever has the name that it waits for is not the pin's table.
+        Some(why) if !definition.awaits.is_empty() => Err(Error::invalid(why)),
+        _ => attempt(|| table.run(|| forms::trees(table.id, definition))),
+    };
     let needs_no_path = |trees: &Trees| trees.operator_schemas().contains(&"pg_catalog".to_owned());
     Meaning {
         name: definition.name.clone(),
@@ -170,7 +174,8 @@ pub fn follow(capture: &Capture, mode: Mode) {
         .raise();
     }
     for (table, check, meaning, changed) in updates {
-        let is_known = meaning.trees.is_ok() || check.definition.incomplete.is_some();
+        let is_known = meaning.trees.is_ok()
+            || (check.definition.incomplete.is_some() && check.definition.awaits.is_empty());
         if is_known && (changed || mode == Mode::Renamed) {
             record(table, &check.definition, meaning.trees.as_ref().ok());
         } else if mode == Mode::Renamed {

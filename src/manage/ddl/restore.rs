@@ -6,7 +6,7 @@
 use crate::catalog::definition::FORMAT;
 use crate::catalog::table::{require_checkable, require_owner};
 use crate::catalog::triggers::{Installed, Stored, is_ours};
-use crate::catalog::{quarantine, store};
+use crate::catalog::{pins, quarantine, store};
 use crate::check::trees::Trees;
 use crate::error::{Error, SqlState};
 use crate::forms;
@@ -46,7 +46,15 @@ fn trigger_created(table: Oid, id: Oid, replaces: bool) {
     } else if !replaces {
         return;
     }
-    let checks = Installed::read(&relation).checks;
+    let Installed { checks, pin, .. } = Installed::read(&relation);
+    match pin {
+        Some(pin) if pin == id => {
+            require_checkable(&relation);
+            pins::record(&relation);
+        }
+        Some(_) => {}
+        None => pins::forget(table),
+    }
     store::forget_except(table, &checks);
     if let Some(check) = checks.iter().find(|check| check.id == trigger.id) {
         require_checkable(&relation);
@@ -78,7 +86,14 @@ fn adopt(table: Oid, mut check: Stored) {
         )
         .raise();
     }
-    if let Err(error) = &bound {
+    // Whatever has the name that it waits for is not the pin's table.
+    let bound = bound.and_then(|trees| match &check.definition.incomplete {
+        Some(why) if !check.definition.awaits.is_empty() => Err(Error::invalid(why)),
+        _ => Ok(trees),
+    });
+    if let Err(error) = &bound
+        && check.definition.awaits.is_empty()
+    {
         check.definition.incomplete = Some(error.message.clone());
     }
     let moved = quarantine::keep_apart(table, &mut check.definition);

@@ -64,11 +64,10 @@ fn a_partition_that_goes_deletes_its_rows() {
     }
     db.fails("DROP SCHEMA far CASCADE").code("0A000").says("before its rows could be judged");
     db.fails("ALTER TABLE t DETACH PARTITION a CONCURRENTLY").code("0A000");
-    for ddl in
-        ["TRUNCATE a", "ALTER TABLE t DETACH PARTITION a", "DROP TABLE a", "DROP TABLE far.b, t"]
-    {
+    for ddl in ["TRUNCATE a", "ALTER TABLE t DETACH PARTITION a", "DROP TABLE a"] {
         db.quiet(&format!("BEGIN; {ddl}; ROLLBACK"));
     }
+    db.notice("DROP TABLE far.b, t").is("dropping table t drops its check");
 }
 
 #[test]
