@@ -107,6 +107,18 @@ fn a_loader_awaits_whoever_is_writing_its_key() {
 }
 
 #[test]
+fn loaders_with_keys_in_opposite_orders_do_not_deadlock() {
+    let db = checked(PLAIN);
+    let other = db.connect("owner");
+    db.run("BEGIN; INSERT INTO t VALUES (1, 1)");
+    let waiting = other.start("INSERT INTO t VALUES (3, 2), (4, 1)");
+    assert!(waiting.blocked);
+    db.run("INSERT INTO t VALUES (2, 2); COMMIT");
+    waiting.finish().unwrap();
+    assert_eq!(ids(&db), ["1 2", "3 4"]);
+}
+
+#[test]
 fn concurrent_loaders_lose_no_row_and_never_fail() {
     let mut rng = seeded_rng();
     for table in [PLAIN, PARTITIONED] {

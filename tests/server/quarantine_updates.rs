@@ -66,6 +66,9 @@ fn a_cascade_is_rejected() {
             "CREATE TABLE p (n int PRIMARY KEY); INSERT INTO p VALUES (1), (9);
              ALTER TABLE t ADD FOREIGN KEY (n) REFERENCES p ON UPDATE CASCADE ON DELETE SET NULL",
         );
+        // Only the first of a statement's cascades fires BEFORE statement triggers.
+        db.rejects("UPDATE p SET n = -n WHERE n = 1").by("check_n");
+        db.rejects("DELETE FROM p WHERE n = 1").by("not_null_n");
         db.rejects("UPDATE p SET n = -n").by("check_n");
         db.rejects("DELETE FROM p").by("not_null_n");
         db.rejects("WITH u AS (UPDATE t SET n = 1 WHERE id = 1) UPDATE p SET n = -9 WHERE n = 9");
