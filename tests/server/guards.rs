@@ -69,7 +69,9 @@ fn a_notice_says_when_the_whole_table_must_be_judged() {
     let db = Db::new(TABLES);
     db.quiet(&add_check("t", LIVE, "guard => true"));
     let rule = "k <= (SELECT coalesce(max(id), 0) FROM p)";
-    db.notice(&add_check("t", rule, "guard => true")).mentions("whole").mentions("an aggregate");
+    db.notice(&add_check("t", rule, "guard => true, name => 'c'"))
+        .mentions("whole")
+        .mentions("an aggregate");
 }
 
 #[test]

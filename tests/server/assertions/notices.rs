@@ -47,7 +47,7 @@ fn an_aggregate_of_no_rows_is_a_trap() {
     let db = Db::new(ORGS);
     let rule = |value: &str| {
         let condition = format!("seats >= (SELECT {value} FROM members m WHERE m.org = orgs.id)");
-        add_check("orgs", &condition, "guard => true")
+        add_check("orgs", &condition, &format!("guard => true, name => '{value}'"))
     };
     for name in ["sum", "min", "max", "avg"] {
         db.notice(&rule(&format!("{name}(m.id)"))).says(name).says("NULL passes");
@@ -60,7 +60,8 @@ fn an_aggregate_of_no_rows_is_a_trap() {
 fn a_group_that_must_have_a_row_is_a_trap() {
     let db = Db::new(ORGS);
     for condition in ["count(*) >= 1", "count(*) FILTER (WHERE id > 0) = 1", "bool_or(id > 0)"] {
-        db.notice(&add_check("members", &format!("per_group(org, {condition})"), ""))
+        let name = format!("name => '{condition}'");
+        db.notice(&add_check("members", &format!("per_group(org, {condition})"), &name))
             .says("emptied");
     }
     db.quiet(&add_check("members", "per_group(org, count(*) <= 3)", ""));
