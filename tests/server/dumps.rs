@@ -361,8 +361,9 @@ fn pg_upgrade() {
     let load = "INSERT INTO shop.legacy (a) VALUES (1), (2), (3)";
     upgraded.quiet(load);
     new.connect(&db.name, "loader").rejects(load).by("loads");
-    shop::assert_follows_ddl(&upgraded);
     crate::pins::restores::assert_pinned(&upgraded, &pins);
+    upgraded.run("DROP SCHEMA p CASCADE");
+    shop::assert_follows_ddl(&upgraded);
 }
 
 #[test]
