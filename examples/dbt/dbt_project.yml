@@ -1,10 +1,14 @@
-name: shop
-profile: shop
+name: flights
+profile: flights
 
 flags:
   send_anonymous_usage_stats: false
 
 models:
-  shop:
-    +materialized: table
-    +post-hook: "{{ apply_checks() }}"
+  +materialized: table
+  +pre-hook: "{{ croft_checks.prepare() }}"
+  +post-hook: "{{ croft_checks.enforce() }}"
+
+snapshots:
+  +pre-hook: "{{ croft_checks.prepare() }}"
+  +post-hook: "{{ croft_checks.enforce() }}"

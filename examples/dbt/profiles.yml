@@ -1,4 +1,4 @@
-shop:
+flights:
   target: default
   outputs:
     default:

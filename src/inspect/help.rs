@@ -21,6 +21,7 @@ const PAGES: &[(&str, &str)] = &pages![
     "specs",
     "operating",
     "clients",
+    "pipelines",
     "cookbook",
     "install",
     "comparison",

@@ -1,4 +1,4 @@
-//! The examples for Django, SQLAlchemy, Node, dbt and PgBouncer, each run by the real program.
+//! The examples for Django, SQLAlchemy, Node, dbt, dlt, pandas and PgBouncer, run by the programs.
 
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -104,46 +104,31 @@ fn node_passes_its_own_tests() {
     assert!(ran.success && ran.stdout.contains("# pass 8\n"), "{}{}", ran.stdout, ran.stderr);
 }
 
-fn dbt_run(db: &Db, scratch: &Path) -> Ran {
-    run(python_client(db, "owner", "dbt")
-        .current_dir(example("dbt"))
-        .env("DO_NOT_TRACK", "1")
-        .env("DBT_TARGET_PATH", scratch.join("target"))
-        .env("DBT_LOG_PATH", scratch.join("logs"))
-        .args(["run", "--profiles-dir", ".", "--no-use-colors"])
-        .args(["--no-send-anonymous-usage-stats", "--no-version-check"]))
+/// Runs one file of the pipelines' tests, which count each row after each step.
+fn pipeline_passes(file: &str, tests: usize) {
+    let db = Db::new("");
+    db.admin().run(&format!("GRANT CREATE ON DATABASE \"{}\" TO owner", db.name));
+    let ran = run(python_client(&db, "owner", "pytest")
+        .current_dir(example("pipelines"))
+        .args(["-q", "-p", "no:cacheprovider", "--tb=short", file, "--basetemp"])
+        .arg(db.cluster.scratch_path("pipeline")));
+    let passed = ran.stdout.contains(&format!("\n{tests} passed"));
+    assert!(ran.success && passed, "{}{}", ran.stdout, ran.stderr);
 }
 
 #[test]
-fn dbt_rebuilds_a_checked_model_and_keeps_it_when_the_data_is_bad() {
-    let db = Db::new(&fs::read_to_string(example("dbt/raw_orders.sql")).unwrap());
-    let scratch = db.cluster.scratch_path("dbt");
-    let assert_model = |ids: &[&str], quarantined: u64| {
-        assert_eq!(db.rows("SELECT id FROM analytics.orders ORDER BY id"), ids);
-        assert_eq!(db.count("analytics.orders_quarantine"), quarantined);
-        assert_eq!(
-            db.rows("SELECT tbl, enforced, count(*) FROM croft.checks GROUP BY 1, 2"),
-            ["analytics.orders|t|5"]
-        );
-        assert_eq!(db.count("pg_tables WHERE schemaname = 'analytics'"), 2);
-        db.rejects("UPDATE analytics.orders SET id = 1").code("23505");
-    };
+fn dbt_builds_tables_incremental_models_and_snapshots() {
+    pipeline_passes("test_dbt.py", 2);
+}
 
-    dbt_run(&db, &scratch).ok();
-    assert_model(&["1", "2"], 1);
+#[test]
+fn dlt_appends_merges_and_replaces() {
+    pipeline_passes("test_dlt.py", 7);
+}
 
-    // The quarantine table outlives the model's table, and gets the bad row once more.
-    db.run("INSERT INTO raw_orders VALUES (4, 'cy@example.com', 8)");
-    dbt_run(&db, &scratch).ok();
-    assert_model(&["1", "2", "4"], 2);
-
-    db.run("INSERT INTO raw_orders VALUES (5, 'di@example.com', -1)");
-    let ran = dbt_run(&db, &scratch);
-    assert!(!ran.success, "{}", ran.stdout);
-    for shown in ["CHECK_FAILED on ", "amount >= 0: 1 of 4 rows", "id=5"] {
-        assert!(ran.stdout.contains(shown), "no {shown} in {}", ran.stdout);
-    }
-    assert_model(&["1", "2", "4"], 2);
+#[test]
+fn pandas_appends_and_replaces() {
+    pipeline_passes("test_pandas.py", 2);
 }
 
 /// The example's PgBouncer with one server connection in each pool, which all clients must share.

@@ -4,16 +4,33 @@ sources:
   - name: raw
     schema: public
     tables:
-      - name: raw_orders
+      - name: raw_weather
 
 models:
-  - name: orders
+  - name: weather
     config:
       meta:
         croft:
-          key: id
+          key: [origin, time_hour]
           checks:
-            - amount >= 0
-            - row_count(min => 2)
-            - rule: email LIKE '%@%'
-              on_failure: quarantine
+            - temp < 150
+            - row_count(min => 100)
+            - {rule: wind_speed < 200, on_failure: quarantine}
+          warnings:
+            - temp > 12
+
+  - name: weather_log
+    config:
+      meta:
+        croft_data_tests: true
+        croft:
+          checks:
+            - {rule: wind_speed < 200, on_failure: quarantine}
+            - {rule: "row_count(min => 100, max => 3000)", on_failure: quarantine_batch}
+    columns:
+      - name: time_hour
+        data_tests: [not_null]
+      - name: origin
+        data_tests:
+          - relationships:
+              arguments: {to: ref('airports'), field: faa}

@@ -1,0 +1,4 @@
+name: croft_checks
+version: 0.2.0
+config-version: 2
+require-dbt-version: [">=1.8.0", "<2.0.0"]

@@ -1,0 +1,1 @@
+SELECT DISTINCT origin AS faa FROM {{ source('raw', 'raw_weather') }}

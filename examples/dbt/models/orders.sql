@@ -1,2 +1,0 @@
-SELECT id, lower(email) AS email, amount
-FROM {{ source('raw', 'raw_orders') }}
