@@ -122,7 +122,14 @@ export!(
             [cells(outcome), vec![changes, Some(scans.to_string()), Some(lock.to_owned())]].concat()
         };
         let planned = plan::plan(&relation, &spec.requests, &spec.loads, prune);
-        Reply::Table(planned.into_iter().map(row).collect())
+        let pin = spec.pinned.and_then(|new| {
+            let lock = plan::pin_lock(relation.id(), new)?;
+            let changes = serde_json::json!({"pinned": {"old": !new, "new": new}}).to_string();
+            let cells =
+                [None, Some("pinned"), Some("changed"), Some(&changes), Some("false"), Some(lock)];
+            Some(cells.map(|cell| cell.map(str::to_owned)).to_vec())
+        });
+        Reply::Table(planned.into_iter().map(row).chain(pin).collect())
     }
 );
 

@@ -28,6 +28,7 @@ const TRANSACTION_HOOKS: Hooks = Hooks {
     before_truncate: totals::before_truncate,
     before_drop: commit::withdraw_trigger,
     after_drop: commit::queue_if_pending,
+    after_explain: ddl::after_explain,
     ended: || {
         statement::discard_from(0);
         txn::end();

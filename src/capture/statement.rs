@@ -282,7 +282,7 @@ pub fn on_row(call: &TriggerCall) -> bool {
     screen.had_last_word &= target.screens_last;
     let passes = match event {
         Event::Insert => target.adapted(call.row(), false, |row| {
-            screen.examine_insert(row, &|| call.conflicts(), replaying::current_row)
+            screen.examine_insert(row, &|generate| call.conflicts(generate), replaying::current_row)
         }),
         _ => target.adapted(call.row(), true, |old| {
             target.adapted(call.new_row(), false, |new| {

@@ -131,12 +131,14 @@ impl Screen {
     pub fn examine_insert(
         &mut self,
         row: Row,
-        conflicts: &dyn Fn() -> bool,
+        conflicts: &dyn Fn(bool) -> bool,
         origin: impl FnOnce() -> String,
     ) -> bool {
         self.offered += 1;
         self.test(row);
-        self.compare(row, Arrival::Insert(conflicts));
+        // A row that is set aside anyway may be one whose generated columns raise.
+        let generate = self.failed.is_empty();
+        self.compare(row, Arrival::Insert(&|| conflicts(generate)));
         self.settle(row, origin)
     }
 

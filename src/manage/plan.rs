@@ -26,6 +26,15 @@ pub struct Planned {
     pub lock: &'static str,
 }
 
+/// The lock that it takes to make the table `pinned` or not, unless it is so already.
+pub fn pin_lock(table: Oid, pinned: bool) -> Option<&'static str> {
+    (super::pins::is_pinned(table) != pinned).then_some(if pinned {
+        READERS_GO_ON
+    } else {
+        ALL_WAIT
+    })
+}
+
 /// `loads` are the places of the requests that ask for `as_load`.
 pub fn plan(
     relation: &Relation,

@@ -17,6 +17,7 @@ pub mod commit_queue;
 pub mod conjuncts;
 pub mod error;
 pub mod event;
+mod explained;
 pub mod export;
 pub mod expr;
 pub mod index;

@@ -29,6 +29,7 @@ guarded! {
     #[cfg_attr(not(feature = "pg15"), link_name = "raw_expression_tree_walker_impl")]
     fn raw_expression_tree_walker(node: *mut Node, walker: Walker, context: *mut c_void) -> bool;
     fn find_all_inheritors(parent: Oid, lock: c_int, parents: *mut *mut List) -> *mut List;
+    fn ExecComputeStoredGenerated(target: *mut sys::ResultRelInfo, executor: *mut sys::EState, row: *mut TupleTableSlot, command: sys::CmdType::Type);
     fn get_partition_ancestors(relation: Oid) -> *mut List;
     fn get_partition_qual_relid(relation: Oid) -> *mut Node;
     fn IncrementVarSublevelsUp(node: *mut Node, delta: c_int, min_level: c_int);

@@ -7,6 +7,7 @@ use pgrx::pg_guard;
 use pgrx::pg_sys::{self as sys, Oid, SubXactEvent, XactEvent};
 
 use super::commit_queue;
+use super::explained::Awaited;
 use super::memory::{Backend, Current, new_context, with_scratch};
 use super::nodes::allocate;
 use super::scope::Scope;
@@ -59,7 +60,7 @@ pub fn running_command() -> u32 {
     }
 }
 
-/// What the rest of the extension does as transactions end. Only the first four may raise or
+/// What the rest of the extension does as transactions end. Only the first six may raise or
 /// call the server: an error in the others would take the server down.
 #[derive(Clone, Copy)]
 pub struct Hooks {
@@ -70,6 +71,8 @@ pub struct Hooks {
     /// Before a command that could drop the extension. Answers whether to call `after_drop`.
     pub before_drop: fn() -> bool,
     pub after_drop: fn(),
+    /// With the relation that an EXPLAIN ANALYZE has made.
+    pub after_explain: fn(Oid),
     pub ended: fn(),
     pub released: fn(Subtransaction, Subtransaction),
     pub rolled_back: fn(Subtransaction),
@@ -118,10 +121,25 @@ unsafe extern "C-unwind" fn on_utility(
             commit_queue::could_be_dropped_by((*statement).utilityStmt)
                 && sys::panic::pgrx_extern_c_guard(|| Scope::enter(hooks.before_drop))
         });
+        let utility = (*statement).utilityStmt;
+        let awaited = match (*utility).type_ {
+            sys::NodeTag::T_ExplainStmt => {
+                sys::panic::pgrx_extern_c_guard(|| Awaited::of(utility.cast()))
+            }
+            _ => None,
+        };
         let next = EARLIER_UTILITY_HOOK.get().unwrap_or(unguarded::standard_ProcessUtility);
         next(statement, text, read_only, context, parameters, environment, receiver, completion);
         if let Some(hooks) = after_drop {
             sys::panic::pgrx_extern_c_guard(|| Scope::enter(hooks.after_drop));
+        }
+        if let Some((awaited, hooks)) = awaited.zip(HOOKS.get()) {
+            sys::panic::pgrx_extern_c_guard(|| {
+                if let Some(made) = awaited.find() {
+                    sys::CommandCounterIncrement();
+                    Scope::enter(|| with_snapshot(|| (hooks.after_explain)(made)));
+                }
+            });
         }
     }
 }

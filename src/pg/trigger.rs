@@ -390,11 +390,12 @@ impl TriggerCall<'_> {
         self.upsert().is_some()
     }
 
-    /// For a BEFORE row trigger on INSERT: whether ON CONFLICT will take the row.
-    pub fn conflicts(&self) -> bool {
+    /// For a BEFORE row trigger on INSERT: whether ON CONFLICT will take the row. With `generate`,
+    /// its generated columns are computed first, which can raise.
+    pub fn conflicts(&self, generate: bool) -> bool {
         assert!(self.event() == Event::Insert);
         // SAFETY: the slot holds the row that is being inserted.
-        self.upsert().is_some_and(|upsert| unsafe { upsert.conflicts(self.row().slot) })
+        self.upsert().is_some_and(|upsert| unsafe { upsert.conflicts(self.row().slot, generate) })
     }
 
     /// In an AFTER trigger of the same statement and relation: has `trigger`, which is an AFTER

@@ -43,8 +43,30 @@ impl Upsert {
     }
 
     /// `row` must be the one that the trigger, which is still running, was given to insert.
-    pub unsafe fn conflicts(&self, row: *mut sys::TupleTableSlot) -> bool {
-        // SAFETY: the server makes the same call once the triggers have returned.
-        unsafe { !port::is_clear_of_arbiters(self.target, row, self.executor) }
+    /// Without `generate`, its generated columns count as NULL.
+    pub unsafe fn conflicts(&self, row: *mut sys::TupleTableSlot, generate: bool) -> bool {
+        let Self { executor, target } = *self;
+        // SAFETY: the server makes the same calls once the triggers have returned. Generating frees
+        // a slot's tuple, which the trigger's caller still points to, so it is done on a copy. The
+        // copy borrows the row's values, and after an error the abort releases it.
+        unsafe {
+            let descriptor = (*(*target).ri_RelationDesc).rd_att;
+            if !generate || !(*descriptor).constr.as_ref().is_some_and(|it| it.has_generated_stored)
+            {
+                return !port::is_clear_of_arbiters(target, row, executor);
+            }
+            let width = (*descriptor).natts;
+            if i32::from((*row).tts_nvalid) < width {
+                sys::slot_getsomeattrs_int(row, width);
+            }
+            let copy = sys::MakeSingleTupleTableSlot(descriptor, &raw const sys::TTSOpsVirtual);
+            ptr::copy_nonoverlapping((*row).tts_values, (*copy).tts_values, width as usize);
+            ptr::copy_nonoverlapping((*row).tts_isnull, (*copy).tts_isnull, width as usize);
+            (*sys::ExecStoreVirtualTuple(copy)).tts_tableOid = (*(*target).ri_RelationDesc).rd_id;
+            port::ExecComputeStoredGenerated(target, executor, copy, sys::CmdType::CMD_INSERT);
+            let is_clear = port::is_clear_of_arbiters(target, copy, executor);
+            sys::ExecDropSingleTupleTableSlot(copy);
+            !is_clear
+        }
     }
 }

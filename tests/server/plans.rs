@@ -106,3 +106,20 @@ fn a_default_name_that_gets_a_suffix_is_announced() {
     db.quiet(&add_check("t", "a < 9", ""));
     db.quiet(&add_check("t", "a <> 5", "name => 'check_a2'"));
 }
+
+#[test]
+fn a_plan_shows_a_change_of_pin() {
+    let db = Db::new(TABLE);
+    let plan = |spec: &str| {
+        db.rows(&format!(
+            "SELECT name IS NULL, rule, action, changes, scans, lock FROM croft.plan('t', '{spec}')"
+        ))
+    };
+    for (new, lock) in [(true, "SHARE ROW EXCLUSIVE"), (false, "ACCESS EXCLUSIVE")] {
+        let (spec, old) = (json!({"pinned": new}).to_string(), !new);
+        let changes = format!(r#"{{"pinned": {{"new": {new}, "old": {old}}}}}"#);
+        assert_eq!(plan(&spec), [format!("t|pinned|changed|{changes}|f|{lock}")]);
+        db.run(&format!("SELECT croft.apply('t', '{spec}')"));
+        assert!(plan(&spec).is_empty() && plan("{}").is_empty());
+    }
+}

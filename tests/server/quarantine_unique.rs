@@ -147,3 +147,19 @@ fn concurrent_loaders_lose_no_row_and_never_fail() {
         assert_eq!(counts("id", all), format!("{0}|{0}", keys * 4));
     }
 }
+
+#[test]
+fn on_conflict_may_name_a_generated_column() {
+    let db = checked(
+        "CREATE TABLE t (id int, k int, note text, code text GENERATED ALWAYS AS ('c' || (100 / id)::text) STORED UNIQUE)",
+    );
+    db.add_with("t", "id <> 0", "'quarantine'");
+    let upsert = |rows| {
+        format!("INSERT INTO t VALUES {rows} ON CONFLICT (code) DO UPDATE SET note = excluded.note")
+    };
+    db.run("INSERT INTO t VALUES (1, 1, 'old')");
+    db.quiet(&upsert("(1, 1, 'new')"));
+    db.notice(&upsert("(2, 1, 'repeated'), (0, 1, 'raises')")).says("2 of 2 rows");
+    assert_eq!(db.rows("SELECT * FROM t"), ["1|1|new|c100"]);
+    assert_eq!(ids(&db), ["1", "0 2"]);
+}

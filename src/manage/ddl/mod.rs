@@ -14,6 +14,7 @@ mod retell;
 mod rewrite;
 
 pub use drop::after_drop;
+pub use names::after_explain;
 use reprint::Mode;
 
 use crate::catalog::quarantine::{self, Follower};

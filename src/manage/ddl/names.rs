@@ -79,6 +79,13 @@ pub fn after_create(ddl: &Ddl) {
     arrivals(ddl).into_iter().for_each(arrive);
 }
 
+pub fn after_explain(made: Oid) {
+    let name = Relation::open(made, Lock::Read).name();
+    if pins::any_named(&name) {
+        arrive(made);
+    }
+}
+
 /// A pin that is held goes with its table to a new owner.
 pub fn owner_changed(table: Oid) {
     if !pins::held_by(&[table]).is_empty() {

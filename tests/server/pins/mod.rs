@@ -187,3 +187,18 @@ fn two_swaps_at_once_take_turns() {
     second.finish().unwrap();
     db.rejects("INSERT INTO t VALUES (2, -1)").by("sign");
 }
+
+#[test]
+fn a_table_that_explain_analyze_makes_gets_the_checks() {
+    let db = pinned();
+    for take in ["CREATE TABLE t AS SELECT 1 id, ? amount", "SELECT 1 id, ? amount INTO t"] {
+        db.run("DROP TABLE t");
+        db.quiet(&format!("EXPLAIN {}", take.replace('?', "-1")));
+        db.rejects(&format!("EXPLAIN ANALYZE {}", take.replace('?', "-1"))).by("sign");
+        db.run(&format!("EXPLAIN ANALYZE {}", take.replace('?', "1")));
+        db.rejects("INSERT INTO t VALUES (2, -1)").by("sign");
+    }
+    db.run("EXPLAIN ANALYZE CREATE TABLE IF NOT EXISTS t AS SELECT -1 amount");
+    db.quiet("EXPLAIN ANALYZE CREATE TEMPORARY TABLE t AS SELECT -1 amount");
+    assert_eq!(db.count("croft.pins WHERE tbl = 'public.t'::regclass"), 1);
+}
