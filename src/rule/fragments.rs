@@ -4,14 +4,21 @@ use super::scan::{Piece, Token};
 use super::tokens::tokenize;
 use super::unquote;
 
-/// The outermost calls of `functions`, with their clauses, and subqueries in parentheses.
+/// A subquery after one of these is no value by itself.
+const TAKE_ROWS: [&str; 5] = ["exists", "in", "any", "some", "all"];
+
+/// The outermost calls of `functions`, with their clauses, and scalar subqueries.
 pub fn fragments<'a>(text: &'a str, functions: &[String]) -> Vec<&'a str> {
     let pieces = tokenize(text).unwrap_or_default();
     let (mut found, mut start) = (Vec::new(), 0);
     while start < pieces.len() {
         let rest = &pieces[start..];
         let length = subquery(rest).or_else(|| call(rest, functions));
-        found.extend(length.map(|length| &text[rest[0].bytes.start..rest[length - 1].bytes.end]));
+        let before = pieces[..start].last().and_then(Piece::bare_word);
+        let is_value = rest[0].token != Token::Mark('(')
+            || !before.is_some_and(|word| TAKE_ROWS.contains(&word.as_str()));
+        let spelled = |length: usize| &text[rest[0].bytes.start..rest[length - 1].bytes.end];
+        found.extend(length.filter(|_| is_value).map(spelled));
         start += length.unwrap_or(1);
     }
     found

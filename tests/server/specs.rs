@@ -272,7 +272,7 @@ fn the_schema_lists_the_keys_that_apply_takes() {
         serde_json::from_str(&db.connect("stranger").value("SELECT croft.spec_schema()")).unwrap();
     assert_eq!(schema["additionalProperties"], false);
     let keys: Vec<&String> = schema["properties"].as_object().unwrap().keys().collect();
-    assert_eq!(keys.len(), 6);
+    assert_eq!(keys.len(), 7);
     let refusal = db.fails(r#"SELECT croft.apply('t', '{"other": 1}')"#);
     keys.iter().for_each(|key| _ = refusal.detail_has(key));
     let options =
