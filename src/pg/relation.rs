@@ -224,3 +224,9 @@ pub fn try_freeze(id: Oid) -> bool {
     lock(id)
         && unsafe { oids(port::find_all_inheritors(id, 0, ptr::null_mut())) }.into_iter().all(lock)
 }
+
+/// It takes no lock.
+pub fn is_partition(relation: Oid) -> bool {
+    // SAFETY: a catalog lookup that answers false for an unknown OID.
+    unsafe { sys::get_rel_relispartition(relation) }
+}

@@ -198,3 +198,24 @@ fn other_checks_never_see_the_rows_that_an_attach_sets_aside() {
     db.add("t", "whole_table(sum(a) > 0)");
     db.notice(ATTACH).says("1 of 3 rows set aside");
 }
+
+#[test]
+fn a_large_batch_counts_its_duplicates_exactly_in_any_work_mem() {
+    for (key, work_mem) in [("g", "4MB"), ("g", "64kB"), ("(g + 0.0)", "1MB"), ("'k' || g", "4MB")]
+    {
+        let db = Db::new(&format!(
+            "CREATE TABLE t AS SELECT {key} AS k, true AS live FROM (SELECT 1 g) one LIMIT 0"
+        ));
+        db.add_with("t", "batch_unique(k)", "deferred => true, filter => 'live'");
+        db.run(&format!("SET work_mem = '{work_mem}'"));
+        let load = format!("INSERT INTO t SELECT {key}, g > 10 FROM generate_series(1, 60000) g");
+        db.run(&load);
+        let repeats = format!(
+            "INSERT INTO t SELECT {key}, true FROM unnest('{{5, 11, 60000, NULL, NULL}}'::int[]) g"
+        );
+        db.run("SET croft_checks.error_format = json");
+        let error = rejects_at_commit(&db, &format!("{load}; {repeats}"));
+        error.says("3 values appear more than once (6 rows)");
+        assert_eq!(error.json()["results"][0]["checked"], 59995);
+    }
+}

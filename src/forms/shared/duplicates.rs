@@ -1,6 +1,7 @@
 //! Counting and sampling the rows that share a key, for `unique` and `batch_unique`.
 
 use super::crowding::is_crowded;
+use super::repeats;
 use crate::check::compiled::Compiled;
 use crate::check::form::Input;
 use crate::check::queries::{PlanKey, Purpose};
@@ -64,15 +65,23 @@ pub fn rows_sql(
 }
 
 pub fn evaluate(check: &Check, compiled: &Compiled, nulls: Nulls, input: Input) -> Verdict {
-    let (source, snapshot) = input.whole();
+    let (mut source, snapshot) = input.whole();
+    let thinned = match source {
+        Source::Batch(rows) => repeats::candidates(check, compiled, rows),
+        Source::Table => None,
+    };
+    if let Some((rows, _)) = &thinned {
+        source = Source::Batch(rows);
+    }
     let purpose = match source {
         Source::Table => Purpose::Survey,
         Source::Batch(rows) if is_crowded(check, compiled, rows) => Purpose::Sorting,
         Source::Batch(_) => IN_BATCH.variant(0),
     };
     let (name, inputs) = (|| source.name(check), source.inputs());
-    let counts =
+    let mut counts =
         check.counts(purpose, || counting_sql(compiled, nulls, &name(), None), &inputs, snapshot);
+    counts[0] = thinned.as_ref().map_or(counts[0], |(_, counted)| *counted);
     let rows = || rows_sql(check, compiled, nulls, &name(), None);
     verdict(check, source.scope(), &counts, || check.sample(rows, &inputs, snapshot))
 }

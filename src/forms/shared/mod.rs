@@ -6,4 +6,5 @@ mod crowding;
 pub mod cycles;
 pub mod duplicates;
 pub mod locking;
+mod repeats;
 pub mod row_rule;

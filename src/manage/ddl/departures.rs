@@ -24,7 +24,8 @@ fn judges_deletes(root: Oid) -> bool {
 pub fn before_drop(tables: &[Oid]) -> Vec<Oid> {
     let mut judged = Vec::new();
     // A stranger must not hold up writers, or learn anything of the rows.
-    for table in tables.iter().filter(|it| relation::owner_of(**it).is_some_and(session::acts_as)) {
+    let is_own = |table: &&Oid| relation::owner_of(**table).is_some_and(session::acts_as);
+    for table in tables.iter().filter(|it| relation::is_partition(**it)).filter(is_own) {
         let lineage = lineage(*table);
         let [above @ .., _] = &lineage[..] else { continue };
         let Some((root, parent)) = above.first().zip(above.last()) else { continue };
