@@ -216,6 +216,6 @@ fn a_large_batch_counts_its_duplicates_exactly_in_any_work_mem() {
         db.run("SET croft_checks.error_format = json");
         let error = rejects_at_commit(&db, &format!("{load}; {repeats}"));
         error.says("3 values appear more than once (6 rows)");
-        assert_eq!(error.json()["results"][0]["checked"], 59995);
+        assert_eq!(error.json()["checked"], 59995);
     }
 }
