@@ -1,5 +1,6 @@
 //! What the server calls: each entry point takes its arguments to the module that does the work.
 
+mod baselines;
 mod inspect;
 mod loads;
 mod manage;

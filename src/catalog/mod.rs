@@ -3,6 +3,7 @@
 //! A check's [`definition::Definition`] lives in a trigger's argument, so that it travels with
 //! every kind of dump. The table `croft.catalog` mirrors it, and adds what it depends on.
 
+pub mod baselines;
 pub mod definition;
 pub mod needs;
 pub mod pins;

@@ -6,8 +6,8 @@
 
 use super::definition::{Definition, QualifiedName};
 use super::needs::Need;
-use super::store;
 use super::triggers::Installed;
+use super::{baselines, store};
 use crate::error::{Error, Result};
 use crate::pg::relation::{self, Lock, Relation};
 use crate::pg::spi::{self, Record};
@@ -98,6 +98,8 @@ pub fn hold(table: &Relation) {
 
 /// For a table that has the trigger.
 pub fn record(table: &Relation) {
+    let name = QualifiedName { schema: table.schema(), name: table.name() };
+    baselines::take_from_pin(&name, table.owner());
     spi::catalog(
         "WITH outdated AS (
              DELETE FROM croft.pinned WHERE tbl = $4::oid AND (name, schema, owner) <> ($2::name, $1::name, $3::oid)
@@ -115,6 +117,7 @@ pub fn forget(table: Oid) {
 }
 
 pub fn remove_vacant(pin: &Pin) {
+    baselines::take_from_pin(&pin.name, pin.owner);
     let sql = "DELETE FROM croft.pinned
                WHERE (name, schema, owner) = ($2::name, $1::name, $3::oid) AND tbl IS NULL";
     spi::catalog(sql, &[&pin.name.schema, &pin.name.name, &pin.owner]);
@@ -158,14 +161,15 @@ pub fn vacate(table: Oid, owner: Option<Oid>, checks: &[Definition]) {
            AND (other.name, other.schema, other.owner) = (own.name, own.schema, ($2::oid[])[1])",
         &[&table, &owner],
     );
-    spi::catalog(
+    let vacated = spi::catalog(
         "UPDATE croft.pinned
          SET tbl = NULL, checks = $3::jsonb, owner = coalesce(($2::oid[])[1], owner),
              owner_name = pg_get_userbyid(coalesce(($2::oid[])[1], owner)),
              formers = ARRAY(SELECT oid FROM pg_class WHERE oid = ANY (formers) AND oid <> tbl) || tbl
-         WHERE tbl = $1::oid",
+         WHERE tbl = $1::oid RETURNING schema, name, owner",
         &[&table, &owner, &format!("[{}]", checks.join(","))],
     );
+    vacated.iter().for_each(|pin| baselines::leave_to_pin(table, &name_of(pin), pin.oid(2)));
 }
 
 /// Takes a table out of what a check depends on.

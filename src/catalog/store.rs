@@ -1,5 +1,6 @@
 //! Writing a definition to its trigger and to `croft.catalog`, and asking the catalog.
 
+use super::baselines;
 use super::definition::{Definition, FORMAT};
 use super::needs::{Dependencies, Need};
 use super::triggers::Stored;
@@ -33,6 +34,7 @@ pub fn rename(table: Oid, old: &str, check: &Stored, trigger: &str) {
     spi::catalog(sql, &[&check.id, &trigger]);
     let sql = "UPDATE croft.catalog SET name = $3 WHERE tbl = $1::oid AND name = $2";
     spi::catalog(sql, &[&table, &old, &check.definition.name]);
+    baselines::rename(table, old, &check.definition.name);
     rewrite(table, check);
 }
 
@@ -104,9 +106,16 @@ pub fn track_index(table: Oid, definition: &Definition) {
     );
 }
 
-/// Deletes the rows of the table's checks, except those in `keep`. Gives the tables that they
-/// were watching.
+/// Deletes all that is kept for the table's checks, except those in `keep`. Gives the tables that
+/// they were watching.
 pub fn forget_except(table: Oid, keep: &[Stored]) -> Vec<Oid> {
+    let names = keep.iter().map(|check| check.definition.name.as_str()).collect();
+    baselines::forget_except(table, &names);
+    unrecord_except(table, keep)
+}
+
+/// The same, but baselines stay: for a check that is about to be recorded again.
+pub fn unrecord_except(table: Oid, keep: &[Stored]) -> Vec<Oid> {
     let names: Vec<&str> = keep.iter().map(|check| check.definition.name.as_str()).collect();
     forget_totals(table, &names);
     let watched = oids(spi::catalog(

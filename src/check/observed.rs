@@ -16,7 +16,7 @@ use crate::pg::expr::Expr;
 use crate::pg::query::{Inputs, Snapshot};
 use crate::pg::row::Row;
 use crate::pg::{names, session};
-use crate::report::{ANY_COLUMN, Cell, Finding, OWNER_ONLY, Verdict};
+use crate::report::{ANY_COLUMN, Cell, Drift, Finding, OWNER_ONLY, VALUE_CHARS, Verdict};
 use crate::rule::{self, Role};
 use crate::settings;
 
@@ -64,6 +64,7 @@ pub fn of_whole(check: &Check, input: Input, verdict: &Verdict) -> Vec<Cell> {
             counted(check, compiled, json!(rows as f64 / verdict.checked.max(1) as f64))
         }
         Finding::Distinct { values } => counted(check, compiled, json!(values)),
+        Finding::Drift(ref drift) => drifted(check, compiled, drift),
         _ => Vec::new(),
     }
 }
@@ -94,11 +95,31 @@ fn cell(name: &str, value: Value, sources: Vec<(u32, i16)>) -> Cell {
 /// A figure that the form has worked out already.
 fn counted(check: &Check, compiled: &Compiled, value: Value) -> Vec<Cell> {
     let form = check.properties().name;
-    let term = rule::parse(&check.definition.rule, &[form]).ok();
-    let term = term.and_then(|call| call.positional.into_iter().next());
-    let name = term.map_or_else(|| "count(*)".to_owned(), |term| format!("{form}({term})"));
+    let name =
+        first_term(check).map_or_else(|| "count(*)".to_owned(), |term| format!("{form}({term})"));
     let sources = || sources(check, compiled, &trees(check).expressions());
     attempt(sources).map(|sources| cell(&name, value, sources)).into_iter().collect()
+}
+
+/// As its author wrote it.
+fn first_term(check: &Check) -> Option<String> {
+    let call = rule::parse(&check.definition.rule, &[check.properties().name]).ok()?;
+    call.positional.into_iter().next()
+}
+
+/// The baseline's figures come from the same columns as the batch's.
+fn drifted(check: &Check, compiled: &Compiled, drift: &Drift) -> Vec<Cell> {
+    let Ok(sources) = attempt(|| sources(check, compiled, &trees(check).expressions())) else {
+        return Vec::new();
+    };
+    let number = |text: &String| {
+        let text = cut(text, VALUE_CHARS, "...");
+        text.parse().unwrap_or(Value::String(text))
+    };
+    let term = first_term(check).unwrap_or_default();
+    let level = (term.as_str(), drift.level.as_ref().map_or(Value::Null, number));
+    let figures = drift.figures.iter().map(|(name, text)| (*name, number(text)));
+    [level].into_iter().chain(figures).map(|(name, it)| cell(name, it, sources.clone())).collect()
 }
 
 /// Nothing, if a measure raises: the condition may have been written so as to skip it.

@@ -160,6 +160,7 @@ pub fn expectation(role: Role) -> Expect {
     match role {
         Role::Condition => Expect::Condition,
         Role::AggregateCondition => Expect::AggregateCondition,
+        Role::AggregateValue => Expect::AggregateValue,
         Role::Assertion => Expect::Standalone,
         Role::Value | Role::State | Role::BatchValue | Role::Key | Role::BatchKey => Expect::Value,
     }
@@ -177,6 +178,16 @@ pub fn vet_shape(expression: &Expr, role: Role) -> Result<()> {
             Error::invalid("a listed value cannot name a column or hold a subquery")
                 .hint("A text goes in single quotes.")
         });
+    }
+    if role == Role::AggregateValue {
+        let aggregates = expression.measures().iter().any(|part| part.as_aggregate().is_some());
+        return (aggregates && pg::keys::is_number(expression.type_id())).then_some(()).ok_or_else(
+            || {
+                Error::invalid(
+                    "its first argument must be a numeric aggregate, like count(*) or avg(a)",
+                )
+            },
+        );
     }
     let is_condition = matches!(role, Role::Condition | Role::AggregateCondition | Role::Assertion);
     if !is_condition && contents.columns.is_empty() && !contents.has_subquery {

@@ -7,7 +7,7 @@
 use super::conclusion::Conclusion;
 use super::pending::Pending;
 use super::work::Work;
-use super::{across, loads, pending, totals, txn};
+use super::{across, baselines, loads, pending, totals, txn};
 use crate::pg::invalidation::Watch;
 use crate::pg::rival::Unsettled;
 use crate::pg::transaction::Subtransaction;
@@ -131,6 +131,7 @@ pub fn before_commit() {
     if pending::any() && !extension_is_gone() {
         transaction::with_snapshot(check_now);
     }
+    baselines::before_commit();
     // Rows that have spilled hold temporary files, which must be closed before the commit goes on.
     let _closed = txn::with(|txn| std::mem::replace(&mut txn.pending, Pending::new()));
 }

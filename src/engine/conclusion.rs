@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use super::baselines::{self, Addition};
 use super::txn;
 use crate::check::Check;
 use crate::check::sample::reveal;
@@ -71,6 +72,8 @@ pub struct Conclusion {
     rulings: Vec<(Verdict, Effect)>,
     /// Checks that passed, whose verdicts are made only if something is reported.
     passed: Vec<Rc<[Rc<Label>]>>,
+    /// What the batches add to baselines, if they stay.
+    additions: Vec<Addition>,
     pub set_aside: Vec<SetAside>,
     /// Warnings of rows that were deleted, and whose replacements have been set aside.
     pub losses: Vec<Error>,
@@ -86,6 +89,7 @@ impl Conclusion {
             occasion,
             rulings: Vec::new(),
             passed: Vec::new(),
+            additions: Vec::new(),
             set_aside: Vec::new(),
             losses: Vec::new(),
             written: Vec::new(),
@@ -104,6 +108,7 @@ impl Conclusion {
 
     pub fn add(&mut self, check: &Check, verdict: Verdict) {
         let effect = Effect::of(self.occasion, check.options(), &verdict);
+        self.additions.extend(Addition::of(check, &verdict));
         self.rule(verdict, effect);
     }
 
@@ -117,8 +122,9 @@ impl Conclusion {
         self.rulings.iter().any(|(_, effect)| *effect == Effect::Rejects)
     }
 
-    /// Withdraws the warnings about a table's rows, none of which has stayed.
+    /// Withdraws the warnings about a table's rows, none of which has stayed, and their levels.
     pub fn silence(&mut self, table: Oid) {
+        self.additions.retain(|addition| addition.table != table);
         let about_table =
             self.rulings.iter_mut().filter(|(verdict, _)| verdict.label.table_id == table.to_u32());
         about_table
@@ -137,6 +143,8 @@ impl Conclusion {
     /// Raises if any check rejects. Call it as the writer.
     pub fn deliver(mut self) {
         let occasion = self.occasion;
+        // A rejection or a preview rolls these back.
+        self.additions.drain(..).for_each(baselines::note);
         let quiet = self.set_aside.is_empty()
             && self.rulings.iter().all(|(_, effect)| *effect == Effect::None);
         if quiet && !is_previewing() {

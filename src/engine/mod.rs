@@ -1,6 +1,7 @@
 //! The one way from rows to an outcome. [`pipeline`] is the place to start.
 
 mod across;
+pub mod baselines;
 mod blame;
 mod changes;
 pub mod commit;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::baselines::Additions;
 use super::commit::CommitTrigger;
 use super::pending::Pending;
 use super::replaying::Replaying;
@@ -11,6 +12,7 @@ use crate::report::Verdict;
 
 pub struct Txn {
     pub(super) pending: Pending,
+    pub(super) baselines: Additions,
     pub(super) commit_trigger: CommitTrigger,
     /// Where it took each of the key locks that it holds.
     pub(super) key_locks: Vec<Subtransaction>,
@@ -32,6 +34,7 @@ impl Txn {
     const fn new(constraints_were_set: bool) -> Self {
         Self {
             pending: Pending::new(),
+            baselines: Additions::new(),
             commit_trigger: CommitTrigger::new(constraints_were_set),
             key_locks: Vec::new(),
             marked: Vec::new(),
@@ -76,13 +79,17 @@ pub fn has_added(check: Oid) -> bool {
 
 /// A savepoint was released, so what it did now belongs to its parent.
 pub fn release(own: Subtransaction, parent: Subtransaction) {
-    with(|txn| txn.pending.release(own, parent));
+    with(|txn| {
+        txn.pending.release(own, parent);
+        txn.baselines.release(own, parent);
+    });
 }
 
 pub fn roll_back(own: Subtransaction) {
     with(|txn| {
         txn.commit_trigger.roll_back(own);
         txn.pending.roll_back(own);
+        txn.baselines.roll_back(own);
         txn.marked.retain(|(_, marked)| *marked < own);
         txn.key_locks.retain(|taken| *taken < own);
     });

@@ -33,6 +33,7 @@ register! {
     distinct_count::DistinctCount,
     batch_unique::BatchUnique,
     per_batch::PerBatch,
+    drift::Drift,
     per_group::PerGroup,
     whole_table::WholeTable,
     acyclic::Acyclic,

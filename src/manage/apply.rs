@@ -66,7 +66,10 @@ pub(super) fn install(
             } else {
                 with_name_remembered(&editor, definition)
             };
-            editor.save(definition)
+            let old = editor.installed.named(&definition.name).map(|old| old.definition.clone());
+            let stored = editor.save(definition);
+            editor.reset_outdated_baseline(old.as_ref(), &stored);
+            stored
         };
         if action == Action::Added {
             txn::note_added(stored.id);

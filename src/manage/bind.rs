@@ -160,7 +160,10 @@ fn bind_with(
                 Role::BatchValue | Role::BatchKey => {
                     expression.with_null_safe_in(false).json_as_jsonb()
                 }
-                _ => expression.with_null_safe_in(role == Role::AggregateCondition),
+                _ => expression.with_null_safe_in(matches!(
+                    role,
+                    Role::AggregateCondition | Role::AggregateValue
+                )),
             }
         });
         let expression = bound.map_err(|error| reword::in_expression(error, text, table))?;

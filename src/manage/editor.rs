@@ -11,6 +11,7 @@ use crate::catalog::triggers::{Installed, Needs, Stored};
 use crate::catalog::{quarantine, store, table};
 use crate::check::totals::stamp;
 use crate::check::trees::Trees;
+use crate::engine::baselines;
 use crate::error::{Error, SqlState};
 use crate::forms;
 use crate::pg::error::attempt;
@@ -20,6 +21,7 @@ use crate::pg::relation::{
 };
 use crate::pg::{Oid, names, session, spi, trigger};
 use crate::rule::Index;
+use crate::rule::drift::DRIFT;
 
 pub struct Editor {
     pub table: Rc<Table>,
@@ -92,6 +94,18 @@ impl Editor {
             self.save(other.clone());
         }
         stored
+    }
+
+    /// For a check that a user has added or edited. A baseline holds for one aggregate of the same rows.
+    pub fn reset_outdated_baseline(&self, old: Option<&Definition>, new: &Stored) {
+        let measure = |check: &Definition| {
+            let bound = &check.bound;
+            (bound.rule.form == DRIFT).then(|| (bound.rule.terms.clone(), bound.filter.clone()))
+        };
+        if old.and_then(measure) != measure(&new.definition) {
+            self.freeze();
+            baselines::reset(self.table.id, new.id, &new.definition.name);
+        }
     }
 
     /// Stores a change that leaves what the check depends on as it is.

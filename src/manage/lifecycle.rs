@@ -10,13 +10,14 @@ use crate::catalog::triggers::Stored;
 use crate::catalog::{needs, store};
 use crate::check::Check;
 use crate::check::trees::Trees;
-use crate::engine::{existing, totals};
+use crate::engine::{baselines, existing, totals};
 use crate::error::{Error, SqlState, shorten};
 use crate::forms;
 use crate::pg::error::{OrRaise, attempt};
 use crate::pg::relation::{Lock, Relation};
 use crate::pg::session::search_path;
 use crate::pg::{Oid, names, spi};
+use crate::rule::drift::DRIFT;
 
 /// The lock keeps other edits out. Writers go on until something is known to change.
 pub(super) fn edit(table: Oid) -> Editor {
@@ -157,6 +158,22 @@ pub fn disable(table: Oid, name: Option<&str>) {
     editor.freeze();
     for check in select(&editor, name) {
         editor.amend(Definition { disabled: true, validated: false, ..check.definition });
+    }
+}
+
+/// It waits for the loads under way, whose levels would otherwise begin the new baseline.
+pub fn reset_baseline(table: Oid, name: Option<&str>) {
+    let editor = edit(table);
+    let mut checks = select(&editor, name);
+    checks.retain(|check| check.definition.bound.rule.form == DRIFT);
+    if let Some(name) = name.filter(|_| checks.is_empty()) {
+        let message =
+            format!("check \"{}\" has no baseline: it is not a drift check", shorten(name));
+        Error::new(SqlState(*b"42809"), message).raise();
+    }
+    for check in checks {
+        editor.freeze();
+        baselines::reset(table, check.id, &check.definition.name);
     }
 }
 

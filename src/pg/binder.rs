@@ -30,6 +30,7 @@ pub enum Expect {
     Value,
     Condition,
     AggregateCondition,
+    AggregateValue,
     /// A condition that cannot see the row.
     Standalone,
     /// A value that can be assigned to this type.
@@ -54,7 +55,7 @@ impl Binder {
     fn bind_with(self: &Rc<Self>, text: &str, alias: Option<&str>, expect: Expect) -> Expr {
         let relation = Relation::open(self.relation, Lock::Read);
         let kind = match expect {
-            Expect::AggregateCondition => ParseExprKind::EXPR_KIND_HAVING,
+            Expect::AggregateCondition | Expect::AggregateValue => ParseExprKind::EXPR_KIND_HAVING,
             Expect::Value | Expect::Condition | Expect::Standalone | Expect::Type(_) => {
                 ParseExprKind::EXPR_KIND_WHERE
             }
@@ -83,7 +84,7 @@ impl Binder {
             let mut node = sys::transformExpr(state, parse_one(state), kind);
             if let Expect::Type(wanted) = expect {
                 node = assigned(state, node, wanted);
-            } else if expect != Expect::Value {
+            } else if !matches!(expect, Expect::Value | Expect::AggregateValue) {
                 node = sys::coerce_to_boolean(state, node, c"a check".as_ptr());
             } else if sys::exprType(node) == sys::UNKNOWNOID {
                 node = sys::coerce_to_specific_type(state, node, sys::TEXTOID, c"a check".as_ptr());

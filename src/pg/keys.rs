@@ -47,6 +47,19 @@ pub fn base_type(type_id: Oid) -> Oid {
     unsafe { sys::getBaseType(type_id) }
 }
 
+pub fn is_number(type_id: Oid) -> bool {
+    [
+        sys::INT2OID,
+        sys::INT4OID,
+        sys::INT8OID,
+        sys::FLOAT4OID,
+        sys::FLOAT8OID,
+        sys::NUMERICOID,
+        sys::MONEYOID,
+    ]
+    .contains(&base_type(type_id))
+}
+
 pub fn is_json(type_id: Oid) -> bool {
     base_type(type_id) == sys::JSONOID
 }

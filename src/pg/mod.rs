@@ -10,6 +10,7 @@
 #![allow(unsafe_code)]
 
 pub mod arguments;
+pub mod baselines;
 pub mod binder;
 pub mod call;
 mod cheaper;
@@ -34,6 +35,7 @@ pub mod names;
 mod nodes;
 mod null_safe;
 pub mod number;
+mod own_table;
 mod print;
 pub mod probe;
 pub mod program;

@@ -1,7 +1,4 @@
-//! Reading and writing `croft.totals` with no query.
-//!
-//! Nothing here waits for a row, fails under REPEATABLE READ, or takes a predicate lock, which would
-//! have unrelated SERIALIZABLE writers fail.
+//! Reading and writing `croft.totals` with no query, in the way of [`super::own_table`].
 
 use std::ffi::{c_char, c_int};
 use std::ptr;
@@ -13,10 +10,10 @@ use super::invalidation::Watch;
 use super::keys::{Codec, EncodedKey};
 use super::layout::Layout;
 use super::memory::{Backend, with_scratch};
-use super::names;
 use super::number::Number;
-use super::relation::{Kind, Lock, Relation};
+use super::relation::{Lock, Relation};
 use super::row::{Row, Slot};
+use super::{names, own_table};
 
 use super::sys as port;
 use super::text::{allocated, from_server};
@@ -107,14 +104,7 @@ impl Store {
         watch.relation(id);
         let table = Relation::try_open(id, Lock::Write)?;
         let index = names::find_relation("croft", "totals_group")?;
-        // SAFETY: the table is open, and each index is below its number of columns.
-        let fits = unsafe {
-            let columns = (*table.raw()).rd_att;
-            (*columns).natts as usize == TYPES.len()
-                && (0..TYPES.len())
-                    .all(|index| (*port::attribute(columns, index)).atttypid == TYPES[index])
-        };
-        assert!(fits && table.kind() == Kind::Table, "croft.totals has been altered");
+        assert!(own_table::has_columns(&table, &TYPES), "croft.totals has been altered");
         FOUND.replace(Some((Rc::new(watch), id, index)));
         Some(Self { table, index })
     }
@@ -155,52 +145,9 @@ impl Store {
             (sys::F_INT8EQ, site.map(Datum::from)),
             (sys::F_INT4EQ, hash.map(|hash| Datum::from(hash as i32))),
         ];
-        // SAFETY: the keys have their columns' types. A scan that is not by an MVCC snapshot takes no
-        // predicate lock. This one shows all that a registered snapshot could, which then decides.
-        with_scratch(|| unsafe {
-            let (table, mut keys, mut found) = (self.table.raw(), Vec::new(), Vec::new());
-            for ((function, value), number) in wanted.into_iter().zip(1..) {
-                let Some(value) = value else { break };
-                keys.push(sys::ScanKeyData::default());
-                sys::ScanKeyInit(
-                    keys.last_mut().expect("it was just added"),
-                    number,
-                    sys::BTEqualStrategyNumber as u16,
-                    function.into(),
-                    value,
-                );
-            }
-            sys::CommandCounterIncrement();
-            let latest = sys::RegisterSnapshot(sys::GetLatestSnapshot());
-            let mut alive = sys::SnapshotData {
-                snapshot_type: sys::SnapshotType::SNAPSHOT_NON_VACUUMABLE,
-                vistest: sys::GlobalVisTestFor(table),
-                ..Default::default()
-            };
-            let scan = sys::systable_beginscan(
-                table,
-                self.index,
-                true,
-                &raw mut alive,
-                keys.len() as c_int,
-                keys.as_mut_ptr(),
-            );
-            let sees = (*(*table).rd_tableam)
-                .tuple_satisfies_snapshot
-                .expect("every table has this method");
-            while found.len() < limit {
-                let tuple = sys::systable_getnext(scan);
-                if tuple.is_null() {
-                    break;
-                }
-                if sys::ffi::pg_guard_ffi_boundary(|| sees(table, (*scan).slot, latest)) {
-                    found.push(self.read(tuple));
-                }
-            }
-            sys::systable_endscan(scan);
-            sys::UnregisterSnapshot(latest);
-            found
-        })
+        let wanted = wanted.into_iter().map_while(|(function, value)| Some((function, value?)));
+        // SAFETY: the keys have their columns' types, and the rows are the table's.
+        unsafe { own_table::scan(&self.table, self.index, wanted, limit, |tuple| self.read(tuple)) }
     }
 
     unsafe fn read(&self, tuple: sys::HeapTuple) -> Entry {
@@ -244,27 +191,8 @@ impl Store {
     /// Locks the entry, unless another transaction has it or has replaced it. It must have been read
     /// in this statement.
     fn claim(&self, entry: &Entry) -> bool {
-        let mut tuple = sys::HeapTupleData { t_self: entry.address, ..Default::default() };
-        let (mut buffer, mut failure) = (0, sys::TM_FailureData::default());
-        // SAFETY: the transaction's snapshot keeps the row from being vacuumed. The buffer is pinned
-        // whatever the outcome.
-        unsafe {
-            let (mode, wait) =
-                (sys::LockTupleMode::LockTupleExclusive, sys::LockWaitPolicy::LockWaitSkip);
-            let command = sys::GetCurrentCommandId(true);
-            let outcome = sys::heap_lock_tuple(
-                self.table.raw(),
-                &mut tuple,
-                command,
-                mode,
-                wait,
-                false,
-                &mut buffer,
-                &mut failure,
-            );
-            sys::ReleaseBuffer(buffer);
-            outcome == sys::TM_Result::TM_Ok
-        }
+        // SAFETY: only a scan of this table makes an entry.
+        unsafe { own_table::claim(&self.table, entry.address) }
     }
 
     /// Answers false if the entry is busy.

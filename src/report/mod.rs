@@ -78,7 +78,20 @@ pub enum Finding {
         are_rows: bool,
     },
     Cycles,
+    Drift(Box<Drift>),
     CouldNotRun(Box<Error>),
+}
+
+/// A batch beside its baseline. The numbers are as `numeric` prints them, and are not for all to see.
+#[derive(Clone, Debug)]
+pub struct Drift {
+    /// The batch's aggregate, unless that is NULL.
+    pub level: Option<String>,
+    pub is_finite: bool,
+    /// The baseline is long enough to judge by.
+    pub is_warm: bool,
+    /// Of the baseline, by name.
+    pub figures: Vec<(&'static str, String)>,
 }
 
 #[derive(Clone, Debug)]
@@ -156,6 +169,9 @@ impl Verdict {
             }
             Finding::Condition if self.ok() => format!("holds for the {scope}'s {rows}"),
             Finding::Condition => format!("false for the {scope}'s {rows}"),
+            Finding::Drift(drift) if !drift.is_warm => "the baseline is warming up".to_owned(),
+            Finding::Drift(_) if self.ok() => format!("holds for the {scope}'s {rows}"),
+            Finding::Drift(_) => format!("too far from the baseline for the {scope}'s {rows}"),
             Finding::Offenders { .. } if self.ok() => "holds".to_owned(),
             Finding::Offenders { are_rows: true } => format!("false for {rows}"),
             Finding::Offenders { are_rows: false } => "false".to_owned(),

@@ -3,6 +3,7 @@
 //! Expressions stay text here. PostgreSQL's own parser reads them in `manage::bind`.
 
 pub mod changes;
+pub mod drift;
 mod events;
 mod fragments;
 mod number;

@@ -38,6 +38,14 @@ pub fn count(text: &str) -> Result<u64> {
         .ok_or_else(|| Error::invalid(format!("{text} is not a whole number from 0 up")))
 }
 
+/// A number from 0 up, in its shortest spelling.
+pub fn magnitude(text: &str) -> Result<String> {
+    let (whole, fraction) =
+        decimal(text).ok_or_else(|| Error::invalid(format!("{text} is not a number from 0 up")))?;
+    let point = if fraction.is_empty() { "" } else { "." };
+    Ok(format!("{whole:0>1}{point}{fraction}"))
+}
+
 /// Inclusive bounds on a count.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Bounds {

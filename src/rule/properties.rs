@@ -104,6 +104,8 @@ impl Cost {
 pub enum Role {
     Condition,
     AggregateCondition,
+    /// A number that is made of aggregates.
+    AggregateValue,
     /// A condition on no row, with plain SQL's meaning.
     Assertion,
     Value,

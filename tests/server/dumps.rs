@@ -343,6 +343,7 @@ fn pg_upgrade() {
     db.add_with("shop.legacy", "row_count(max => 2)", "name => 'loads', for_role => 'loader'");
     db.run("GRANT USAGE ON SCHEMA shop TO loader; GRANT INSERT ON shop.legacy TO loader");
     db.run(crate::pins::restores::HELD_AND_VACANT);
+    db.run(crate::drift::restores::WATCHED);
     let pins = crate::pins::listed(&db);
     let original = Original::of(&db);
     forget_unknown_column_versions(&old.connect(&db.name, "postgres"), &new);
@@ -362,7 +363,8 @@ fn pg_upgrade() {
     upgraded.quiet(load);
     new.connect(&db.name, "loader").rejects(load).by("loads");
     crate::pins::restores::assert_pinned(&upgraded, &pins);
-    upgraded.run("DROP SCHEMA p CASCADE");
+    crate::drift::restores::assert_watched(&upgraded);
+    upgraded.run("DROP SCHEMA p, d CASCADE");
     shop::assert_follows_ddl(&upgraded);
 }
 

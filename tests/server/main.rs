@@ -18,6 +18,7 @@ mod ddl_locks;
 mod ddl_reach;
 mod demo;
 mod dependency_names;
+mod drift;
 mod dropped_extension;
 mod dropped_indexes;
 mod drops;

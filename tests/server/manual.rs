@@ -233,7 +233,7 @@ fn help_knows_every_function_form_view_and_setting() {
          WHERE pronamespace = 'croft'::regnamespace AND obj_description(oid) NOT LIKE 'Internal%'",
     );
     let forms = "not_null unique min_rows row_count null_rate distinct_count batch_unique \
-                 per_batch per_group whole_table";
+                 per_batch drift per_group whole_table";
     topics.extend(forms.split(' ').map(String::from));
     let reader = db.connect("stranger");
     topics.retain(|topic| {

@@ -1,7 +1,9 @@
-//! Batch forms that judge a transaction, against the same ones judging each statement.
+//! Batch forms that judge a transaction, against the same ones judging each statement, and `drift`
+//! against a fixed bound.
 
 use crate::line::{Group, Line};
 use crate::options::Scale;
+use crate::orders;
 use crate::side::{Expect, Side, Step, Work, in_server};
 use crate::table::thousands;
 
@@ -13,6 +15,22 @@ const RULES: [(&str, &str); 3] = [
 ];
 
 pub fn groups(scale: Scale) -> Vec<Group> {
+    vec![deferred(scale), drift(scale.of(1_000_000))]
+}
+
+fn drift(rows: u64) -> Group {
+    let with = |rule: &str| {
+        let empty_batch = "INSERT INTO orders SELECT * FROM orders WHERE false";
+        let proof = Step::new(empty_batch, Expect::rejected_by(rule));
+        orders::copy(rows).check("orders", rule, "").proved_by([proof])
+    };
+    let ours = with("drift(count(*), max_change => 0.5, warm_up => 1)");
+    let theirs = with("per_batch(count(*) > 0)").labelled("per_batch");
+    let work = format!("COPY of {} rows under drift", thousands(rows));
+    Group::new(5, [Line::time("drift", &work, &ours, &theirs).at_most(1.10)])
+}
+
+fn deferred(scale: Scale) -> Group {
     let statements: u64 = scale.of(1_000);
     let piece = "INSERT INTO landing SELECT n, n % 1000, n / 100.0, 'new'
                  FROM generate_series(i * 1000, i * 1000 + 999) n";
@@ -33,5 +51,5 @@ pub fn groups(scale: Scale) -> Vec<Group> {
     };
     let work = format!("{} INSERTs of 1,000 rows, 3 deferred batch forms", thousands(statements));
     let (ours, theirs) = (with("deferred => true"), with("").labelled("judged by statement"));
-    vec![Group::new(5, [Line::time("deferred-batch", &work, &ours, &theirs).at_most(1.20)])]
+    Group::new(5, [Line::time("deferred-batch", &work, &ours, &theirs).at_most(1.20)])
 }

@@ -3,7 +3,7 @@
 use super::{index_changes, partitions};
 use crate::catalog::needs::Need;
 use crate::catalog::triggers::Installed;
-use crate::catalog::{pins, store};
+use crate::catalog::{baselines, pins, store};
 use crate::error::{Error, SqlState};
 use crate::manage::editor::{Editor, align_tree};
 use crate::manage::pins::{Leaver, leave};
@@ -70,6 +70,8 @@ pub fn after_drop(ddl: &Ddl) {
     if lost_a_table {
         leave_pins(ddl, &dropped);
     }
+    // A restore may have brought a baseline without its check.
+    of_kind("table").for_each(|table| baselines::clear(table.id, None));
     drop_dependents(&dropped, ddl.cascades());
     // A dropped table's own indexes leave no check without one.
     let no_tables = of_kind("table").next().is_none();

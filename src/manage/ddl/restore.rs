@@ -6,7 +6,7 @@
 use crate::catalog::definition::FORMAT;
 use crate::catalog::table::{require_checkable, require_owner};
 use crate::catalog::triggers::{Installed, Stored, is_ours};
-use crate::catalog::{pins, quarantine, store};
+use crate::catalog::{baselines, pins, quarantine, store};
 use crate::check::trees::Trees;
 use crate::error::{Error, SqlState};
 use crate::forms;
@@ -110,6 +110,9 @@ fn adopt(table: Oid, mut check: Stored) {
 }
 
 pub fn triggers_enabled(table: Oid) {
+    if names::find_relation("croft", "baseline_dump") == Some(table) {
+        return baselines::restore_stranded();
+    }
     let Some(relation) = Relation::try_open(table, Lock::Read) else { return };
     if Installed::triggers_only(&relation).totals_trigger_was_reset() {
         align_totals(relation.root(), true);

@@ -3,9 +3,9 @@
 use super::readers;
 use crate::catalog::definition::{Definition, QualifiedName};
 use crate::catalog::pins::{self, Pin};
-use crate::catalog::quarantine;
 use crate::catalog::table::{Table, require_checkable};
 use crate::catalog::triggers::{Installed, Stored};
+use crate::catalog::{baselines, quarantine};
 use crate::manage::bind;
 use crate::manage::diff::is_same_check;
 use crate::manage::editor::{Editor, freeze};
@@ -19,6 +19,7 @@ use crate::pg::{Oid, spi};
 pub fn hand_over(pin: &Pin, table: Oid) {
     require_checkable(&Relation::open(table, Lock::Freeze));
     freeze(table);
+    let kept_baselines = baselines::take_from_pin(&pin.name, pin.owner);
     pins::hold(&Relation::open(table, Lock::Freeze));
     let is_empty = is_empty(table);
     // One that only gets its name back has had its checks all along.
@@ -28,6 +29,9 @@ pub fn hand_over(pin: &Pin, table: Oid) {
         let mut editor = Editor::new(&Relation::open(table, Lock::Freeze));
         editor.freeze();
         let given = give_checks(&mut editor, pin, checks, quarantine);
+        for (name, levels) in &kept_baselines {
+            baselines::replace(table, name, levels);
+        }
         validate_rows(&mut editor, &given, !is_empty);
         earlier_users.into_iter().for_each(give_new_quarantine);
     }

@@ -107,7 +107,7 @@ fn rebind(table: Oid, mut check: Definition, from_text: bool, is_empty: bool) {
     // Its totals are of the last table's rows.
     let mut others = editor.installed.checks.clone();
     others.retain(|other| other.definition.name != check.name);
-    store::forget_except(table, &others);
+    store::unrecord_except(table, &others);
     let stored = editor.save(check);
     editor.finish(false);
     if stored.definition.options.guard && stored.definition.validated {

@@ -1,0 +1,108 @@
+//! The levels of the batches that have passed `drift` in this transaction. They join their baselines
+//! as it commits, so that no batch is judged by one that may yet be rolled back.
+
+use std::collections::VecDeque;
+
+use super::{plan, txn};
+use crate::catalog::baselines as stored;
+use crate::check::Check;
+use crate::pg::baselines::Baselines;
+use crate::pg::transaction::{self, Subtransaction};
+use crate::pg::{Oid, relation};
+use crate::report::{Finding, Verdict};
+use crate::rule::drift::Limits;
+
+/// What one subtransaction has done to one check's baseline.
+pub struct Addition {
+    pub table: Oid,
+    check: Oid,
+    /// The transaction's earlier levels no longer count.
+    resets: bool,
+    levels: VecDeque<String>,
+    last: usize,
+}
+
+impl Addition {
+    /// `None` unless the verdict has a level to keep.
+    pub fn of(check: &Check, verdict: &Verdict) -> Option<Self> {
+        let Finding::Drift(drift) = &verdict.finding else { return None };
+        let level = drift.level.clone().filter(|_| verdict.ok() && drift.is_finite)?;
+        let last = Limits::of(check.rule()).ok()?.last;
+        let levels = [level].into();
+        Some(Self { table: check.table.id, check: check.id, resets: false, levels, last })
+    }
+
+    fn absorb(&mut self, later: Self) {
+        if later.resets {
+            *self = later;
+        } else {
+            self.levels.extend(later.levels);
+            self.last = later.last;
+            self.levels.drain(..self.levels.len().saturating_sub(self.last));
+        }
+    }
+}
+
+/// In order of their subtransactions, each of which has at most one for a check.
+pub struct Additions(Vec<(Subtransaction, Addition)>);
+
+impl Additions {
+    pub const fn new() -> Self {
+        Self(Vec::new())
+    }
+
+    fn add(&mut self, own: Subtransaction, new: Addition) {
+        let mut ours = self.0.iter_mut().rev().take_while(|(made_in, _)| *made_in == own);
+        match ours.find(|(_, earlier)| earlier.check == new.check) {
+            Some((_, earlier)) => earlier.absorb(new),
+            None => self.0.push((own, new)),
+        }
+    }
+
+    fn start_of(&self, own: Subtransaction) -> usize {
+        self.0.partition_point(|(made_in, _)| *made_in < own)
+    }
+
+    pub fn release(&mut self, own: Subtransaction, parent: Subtransaction) {
+        let released = self.0.split_off(self.start_of(own));
+        released.into_iter().for_each(|(_, addition)| self.add(parent, addition));
+    }
+
+    pub fn roll_back(&mut self, own: Subtransaction) {
+        self.0.truncate(self.start_of(own));
+    }
+}
+
+pub fn note(addition: Addition) {
+    let own = transaction::subtransaction();
+    txn::with(|txn| txn.baselines.add(own, addition));
+}
+
+/// Empties a check's baseline. The caller has locked the table's writers out.
+pub fn reset(table: Oid, check: Oid, name: &str) {
+    stored::clear(table, Some(name));
+    note(Addition { table, check, resets: true, levels: VecDeque::new(), last: 0 });
+}
+
+/// By now a check may have another name, or be gone with its table or the extension.
+pub fn before_commit() {
+    let mut additions = txn::with(|txn| std::mem::replace(&mut txn.baselines, Additions::new()));
+    if additions.0.is_empty() {
+        return;
+    }
+    additions.release(0, 0);
+    transaction::with_snapshot(|| {
+        let Some(baselines) = Baselines::open() else { return };
+        for (_, Addition { table, check, levels, .. }) in additions.0 {
+            if levels.is_empty() || relation::owner_of(table).is_none() {
+                continue;
+            }
+            let target = plan::target(table);
+            if let Some(check) = target.plan.checks.all.iter().find(|it| it.id == check)
+                && let Ok(limits) = Limits::of(check.rule())
+            {
+                baselines.add(table, &check.definition.name, &Vec::from(levels), limits.last);
+            }
+        }
+    });
+}
