@@ -13,9 +13,12 @@ use crate::report::{Finding, Verdict};
 use crate::rule::drift::Limits;
 
 /// What one subtransaction has done to one check's baseline.
+#[derive(Clone)]
 pub struct Addition {
     pub table: Oid,
     check: Oid,
+    /// The check's, at the time.
+    name: String,
     /// The transaction's earlier levels no longer count.
     resets: bool,
     levels: VecDeque<String>,
@@ -28,8 +31,8 @@ impl Addition {
         let Finding::Drift(drift) = &verdict.finding else { return None };
         let level = drift.level.clone().filter(|_| verdict.ok() && drift.is_finite)?;
         let last = Limits::of(check.rule()).ok()?.last;
-        let levels = [level].into();
-        Some(Self { table: check.table.id, check: check.id, resets: false, levels, last })
+        let (name, levels) = (check.definition.name.clone(), [level].into());
+        Some(Self { table: check.table.id, check: check.id, name, resets: false, levels, last })
     }
 
     fn absorb(&mut self, later: Self) {
@@ -37,7 +40,7 @@ impl Addition {
             *self = later;
         } else {
             self.levels.extend(later.levels);
-            self.last = later.last;
+            (self.name, self.last) = (later.name, later.last);
             self.levels.drain(..self.levels.len().saturating_sub(self.last));
         }
     }
@@ -81,7 +84,37 @@ pub fn note(addition: Addition) {
 /// Empties a check's baseline. The caller has locked the table's writers out.
 pub fn reset(table: Oid, check: Oid, name: &str) {
     stored::clear(table, Some(name));
-    note(Addition { table, check, resets: true, levels: VecDeque::new(), last: 0 });
+    discard(table, check);
+}
+
+/// Takes back the levels that this transaction has for a check.
+pub fn discard(table: Oid, check: Oid) {
+    let (name, levels) = Default::default();
+    note(Addition { table, check, name, resets: true, levels, last: 0 });
+}
+
+/// What the transaction has for the table so far, with one for each check.
+fn so_far(table: Oid) -> Vec<Addition> {
+    let mut merged = Additions::new();
+    txn::with(|txn| {
+        let all = txn.baselines.0.iter().filter(|(_, it)| it.table == table);
+        all.for_each(|(_, it)| merged.add(0, it.clone()));
+    });
+    merged.0.into_iter().map(|(_, it)| it).filter(|it| !it.levels.is_empty()).collect()
+}
+
+pub fn follow_rename(table: Oid, check: Oid, name: &str) {
+    for earlier in so_far(table).into_iter().filter(|it| it.check == check) {
+        note(Addition { name: name.to_owned(), resets: true, ..earlier });
+    }
+}
+
+/// Stores the table's levels now, for the pin that it is leaving. It may just have been dropped.
+pub fn store_early(table: Oid) {
+    for Addition { check, name, levels, last, .. } in so_far(table) {
+        Baselines::open().inspect(|it| it.add(table, &name, &Vec::from(levels), last));
+        discard(table, check);
+    }
 }
 
 /// By now a check may have another name, or be gone with its table or the extension.

@@ -124,6 +124,7 @@ impl Editor {
     /// The trigger stays the same one, so work that waits for commit still finds the check.
     pub fn rename(&mut self, old: &str, new: &str) {
         let (stored, trigger) = self.installed.rename(old, new);
+        baselines::follow_rename(self.table.id, stored.id, new);
         store::rename(self.table.id, old, &stored, &trigger);
         store::forget_except(self.table.id, &self.installed.checks);
         self.finish(false);
@@ -137,6 +138,9 @@ impl Editor {
         };
         let mut check = self.installed.checks.remove(place);
         trigger::drop_trigger(check.id);
+        if check.definition.bound.rule.form == DRIFT {
+            baselines::discard(self.table.id, check.id);
+        }
         self.lost_an_index |= check.definition.index.is_some();
         indexes::drop_own(&self.table, &mut check.definition);
         store::forget_except(self.table.id, &self.installed.checks);

@@ -41,7 +41,7 @@ pub fn in_expression(mut error: Error, text: &str, table: &Table) -> Error {
             error.hint("A rule is a condition like amount >= 0, or a form like not_null(email) or unique(a, b).")
         }
         GROUPING_ERROR if error.message.contains("not allowed in WHERE") => Error::invalid(
-            "an aggregate is allowed only in per_batch, per_group, whole_table and subqueries",
+            "an aggregate is allowed only in per_batch, drift, per_group, whole_table and subqueries",
         ),
         TYPE_MISMATCH if error.message.contains("a check") => {
             error.message = error.message.replace("argument of a check", "it");

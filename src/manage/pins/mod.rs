@@ -9,6 +9,7 @@ use super::lifecycle::edit;
 use crate::catalog::definition::{Definition, QualifiedName};
 use crate::catalog::pins::{self, Pin};
 use crate::catalog::table::{open_owned, require_checkable};
+use crate::engine::baselines;
 use crate::error::{Error, SqlState, shorten};
 use crate::pg::error::OrRaise;
 use crate::pg::relation::{Kind, Lock, Relation};
@@ -104,6 +105,7 @@ pub fn leave(leavers: &[Leaver], also_dropped: &[&str]) {
     let kept: Vec<Vec<Definition>> = leavers.iter().map(|it| checks_to_keep(it.table)).collect();
     for (leaver, checks) in leavers.iter().zip(kept) {
         readers::suspend(leaver, also_dropped);
+        baselines::store_early(leaver.table);
         pins::vacate(leaver.table, leaver.owner, &checks);
         pins::unmark(leaver.table);
     }

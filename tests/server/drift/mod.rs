@@ -161,6 +161,10 @@ fn a_pin_hands_the_baseline_to_the_next_table() {
     db.run("CREATE TABLE t (a int)");
     db.rejects(&load(1)).detail_has("median=11");
     assert_eq!(levels(&db), "10 12");
+    let rename = r#"SELECT croft.alter_check('t', 'drift', '{"name": "d"}')"#;
+    db.run(&format!("{}; {rename}; DROP TABLE t; CREATE TABLE t (a int); {}", load(13), load(14)));
+    db.rejects(&load(1)).detail_has("median=12.5");
+    assert_eq!(levels(&db), "10 12 13 14");
     db.run("DROP TABLE t; SELECT croft.unpin('t')");
     assert_eq!(levels(&db), "");
 }
