@@ -28,6 +28,9 @@ CREATE TABLE croft.catalog (
     for_role oid,
     ignores_inserts oid[] NOT NULL DEFAULT '{}',
     totals oid[] NOT NULL DEFAULT '{}',
+    series uuid NOT NULL DEFAULT gen_random_uuid(),
+    added timestamptz NOT NULL DEFAULT clock_timestamp(),
+    stats_reset timestamptz,
     CONSTRAINT catalog_pkey PRIMARY KEY (tbl, name)
 );
 CREATE INDEX catalog_relations ON croft.catalog USING gin (relations) WITH (fastupdate = off);
@@ -41,6 +44,7 @@ COMMENT ON COLUMN croft.catalog.reads IS 'The relations in its subqueries.';
 COMMENT ON COLUMN croft.catalog.watches IS 'Those of them whose writes it judges.';
 COMMENT ON COLUMN croft.catalog.ignores_inserts IS 'Those that it watches, and whose new rows cannot break it.';
 COMMENT ON COLUMN croft.catalog.totals IS 'The tables of whose rows it keeps totals.';
+COMMENT ON COLUMN croft.catalog.series IS 'What its history and its counters are filed under.';
 COMMENT ON COLUMN croft.catalog.relations IS 'The relations whose renaming it must follow.';
 COMMENT ON COLUMN croft.catalog.needs IS 'The objects it cannot do without, as pg_identify_object names them, less the quotes around plain words.';
 COMMENT ON COLUMN croft.catalog.names_objects IS 'Whether it names any function, type or the like.';

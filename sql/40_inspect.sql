@@ -1,5 +1,5 @@
 
-CREATE FUNCTION croft.audit(tbl regclass DEFAULT NULL)
+CREATE FUNCTION croft.audit(tbl regclass DEFAULT NULL, record boolean DEFAULT false)
 RETURNS TABLE (tbl regclass, name text, rule text, on_failure text, ok boolean, failing bigint,
                checked bigint, scope text, sample jsonb, summary text)
 LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME', 'croft_audit';
@@ -53,7 +53,8 @@ CREATE TABLE croft.failure_log (
     summary text,
     sample jsonb,
     role text,
-    application_name text
+    application_name text,
+    xid xid8
 );
 COMMENT ON TABLE croft.failure_log IS 'Internal: the recorded failures. Read croft.failures instead.';
 COMMENT ON INDEX croft.failure_log_pkey IS 'Orders the records, so that the oldest go first.';
@@ -76,7 +77,8 @@ SELECT f.at,
        CASE WHEN seen.as_owner THEN f.sample END AS sample,
        f.role,
        f.application_name,
-       f.table_name
+       f.table_name,
+       f.xid
 FROM croft.failure_log f
 LEFT JOIN pg_class c ON c.oid = f.tbl
 CROSS JOIN LATERAL (SELECT pg_has_role(coalesce(c.relowner, f.owner), 'USAGE')) AS seen (as_owner)

@@ -6,6 +6,7 @@ CREATE TABLE croft.pinned (
     tbl oid,
     formers oid[] NOT NULL DEFAULT '{}',
     checks jsonb NOT NULL DEFAULT '[]',
+    series jsonb NOT NULL DEFAULT '{}',
     CONSTRAINT pinned_pkey PRIMARY KEY (name, schema, owner)
 );
 CREATE INDEX pinned_tbl ON croft.pinned (tbl);
@@ -36,6 +37,7 @@ BEGIN
         RETURN NULL;
     END IF;
     NEW.formers := '{}';
+    NEW.series := '{}';
     RETURN NEW;
 END
 $$;

@@ -110,8 +110,15 @@ RETURNS TABLE (replayed bigint, remaining bigint)
 LANGUAGE c ROWS 1 AS 'MODULE_PATHNAME', 'croft_replay';
 COMMENT ON FUNCTION croft.replay IS 'Inserts quarantined rows again; those that still fail stay in quarantine.';
 
+ALTER FUNCTION croft.audit RENAME TO earlier_audit;
+CREATE FUNCTION croft.audit(tbl regclass DEFAULT NULL, record boolean DEFAULT false)
+RETURNS TABLE (tbl regclass, name text, rule text, on_failure text, ok boolean, failing bigint,
+               checked bigint, scope text, sample jsonb, summary text)
+LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME', 'croft_audit';
+COMMENT ON FUNCTION croft.audit IS 'Judges whole tables by their checks, without raising: one table, or all that the caller owns.';
+
 -- Whoever could call the earlier ones can call these, and nobody else.
-GRANT EXECUTE ON FUNCTION croft.add_check, croft.replay TO PUBLIC;
+GRANT EXECUTE ON FUNCTION croft.add_check, croft.replay, croft.audit TO PUBLIC;
 DO $$
 DECLARE
     granted record;
@@ -120,7 +127,7 @@ BEGIN
         SELECT f.name, pg_catalog.bool_or(p.proname <> f.name) AS could,
                pg_catalog.bool_or(p.proname <> f.name AND a.is_grantable) AS could_grant,
                CASE a.grantee WHEN 0 THEN 'PUBLIC' ELSE a.grantee::pg_catalog.regrole::text END AS grantee
-        FROM (VALUES ('add_check'), ('replay')) f (name), pg_catalog.pg_proc p,
+        FROM (VALUES ('add_check'), ('replay'), ('audit')) f (name), pg_catalog.pg_proc p,
              pg_catalog.aclexplode(coalesce(p.proacl, pg_catalog.acldefault('f', p.proowner))) a
         WHERE p.pronamespace = 'croft'::pg_catalog.regnamespace AND a.grantee <> p.proowner
           AND p.proname IN (f.name, 'earlier_' || f.name)
@@ -132,7 +139,7 @@ BEGIN
     END LOOP;
 END
 $$;
-DROP FUNCTION croft.earlier_add_check, croft.earlier_replay;
+DROP FUNCTION croft.earlier_add_check, croft.earlier_replay, croft.earlier_audit;
 
 CREATE OR REPLACE VIEW croft.checks AS
 SELECT c.tbl::regclass AS tbl,
@@ -170,6 +177,7 @@ CREATE TABLE croft.pinned (
     tbl oid,
     formers oid[] NOT NULL DEFAULT '{}',
     checks jsonb NOT NULL DEFAULT '[]',
+    series jsonb NOT NULL DEFAULT '{}',
     CONSTRAINT pinned_pkey PRIMARY KEY (name, schema, owner)
 );
 CREATE INDEX pinned_tbl ON croft.pinned (tbl);
@@ -200,6 +208,7 @@ BEGIN
         RETURN NULL;
     END IF;
     NEW.formers := '{}';
+    NEW.series := '{}';
     RETURN NEW;
 END
 $$;
@@ -292,6 +301,104 @@ CREATE TRIGGER route_baseline BEFORE INSERT ON croft.baseline_dump FOR EACH ROW 
 ALTER TABLE croft.baseline_dump ENABLE ALWAYS TRIGGER route_baseline;
 COMMENT ON TRIGGER route_baseline ON croft.baseline_dump IS 'Keeps the table empty.';
 
+ALTER TABLE croft.catalog
+    ADD series uuid NOT NULL DEFAULT gen_random_uuid(),
+    ADD added timestamptz NOT NULL DEFAULT clock_timestamp(),
+    ADD stats_reset timestamptz;
+COMMENT ON COLUMN croft.catalog.series IS 'What its history and its counters are filed under.';
+
+ALTER TABLE croft.failure_log ADD xid xid8;
+CREATE OR REPLACE VIEW croft.failures WITH (security_barrier) AS
+SELECT f.at,
+       f.tbl::regclass AS tbl,
+       f.name,
+       f.rule,
+       f.severity,
+       f.failing,
+       f.checked,
+       coalesce(f.summary, f.failing || CASE f.failing WHEN 1 THEN ' record has' ELSE ' records have' END || ' been dropped') AS summary,
+       CASE WHEN seen.as_owner THEN f.sample END AS sample,
+       f.role,
+       f.application_name,
+       f.table_name,
+       f.xid
+FROM croft.failure_log f
+LEFT JOIN pg_class c ON c.oid = f.tbl
+CROSS JOIN LATERAL (SELECT pg_has_role(coalesce(c.relowner, f.owner), 'USAGE')) AS seen (as_owner)
+WHERE seen.as_owner OR f.severity = 'dropped' OR pg_has_role('pg_monitor', 'USAGE')
+ORDER BY f.id;
+
+-- Only the background worker writes these two. Their rows are filed under croft.catalog.series.
+CREATE TABLE croft.history_log (
+    id bigint CONSTRAINT history_log_pkey PRIMARY KEY,
+    series uuid NOT NULL,
+    at timestamptz NOT NULL,
+    source text NOT NULL,
+    ok boolean NOT NULL,
+    failing bigint,
+    checked bigint,
+    observed jsonb,
+    xid xid8
+);
+COMMENT ON TABLE croft.history_log IS 'Internal: the recorded batches and audits. Read croft.history instead.';
+COMMENT ON INDEX croft.history_log_pkey IS 'Orders the records, so that the oldest go first.';
+
+CREATE TABLE croft.counters (
+    series uuid CONSTRAINT counters_pkey PRIMARY KEY,
+    stats_reset timestamptz,
+    calls bigint NOT NULL,
+    rows bigint NOT NULL,
+    skipped bigint NOT NULL,
+    failures bigint NOT NULL,
+    total_ms double precision NOT NULL,
+    wait_ms double precision NOT NULL,
+    last_failure timestamptz
+) WITH (fillfactor = 50);
+COMMENT ON TABLE croft.counters IS 'Internal: the work of each check. Read croft.stats instead.';
+COMMENT ON INDEX croft.counters_pkey IS 'Finds a check''s counters.';
+
+CREATE TRIGGER keep_local BEFORE INSERT OR UPDATE OR DELETE ON croft.history_log
+FOR EACH ROW EXECUTE FUNCTION croft.keep_local();
+ALTER TABLE croft.history_log ENABLE REPLICA TRIGGER keep_local;
+COMMENT ON TRIGGER keep_local ON croft.history_log IS 'Another server''s checks mean nothing here.';
+
+CREATE TRIGGER keep_local BEFORE INSERT OR UPDATE OR DELETE ON croft.counters
+FOR EACH ROW EXECUTE FUNCTION croft.keep_local();
+ALTER TABLE croft.counters ENABLE REPLICA TRIGGER keep_local;
+COMMENT ON TRIGGER keep_local ON croft.counters IS 'Another server''s checks mean nothing here.';
+
+CREATE VIEW croft.history WITH (security_barrier) AS
+SELECT h.at, c.tbl::regclass AS tbl, c.name, h.source, h.ok, h.failing, h.checked,
+       CASE WHEN pg_has_role(t.relowner, 'USAGE') THEN h.observed END AS observed,
+       h.xid
+FROM croft.history_log h
+JOIN croft.catalog c ON c.series = h.series
+JOIN pg_class t ON t.oid = c.tbl
+WHERE pg_has_role(t.relowner, 'USAGE') OR pg_has_role('pg_monitor', 'USAGE')
+ORDER BY h.id;
+COMMENT ON VIEW croft.history IS 'Recent batches and recorded audits, passed or not, with their observed values.';
+
+CREATE VIEW croft.stats WITH (security_barrier) AS
+SELECT c.tbl::regclass AS tbl,
+       c.name,
+       coalesce(k.calls, 0) AS calls,
+       coalesce(k.rows, 0) AS rows,
+       coalesce(k.skipped, 0) AS skipped,
+       coalesce(k.failures, 0) AS failures,
+       coalesce(k.total_ms, 0) AS total_ms,
+       coalesce(k.wait_ms, 0) AS wait_ms,
+       k.last_failure,
+       coalesce(c.stats_reset, c.added) AS stats_reset
+FROM croft.catalog c
+JOIN pg_class t ON t.oid = c.tbl
+LEFT JOIN croft.counters k ON k.series = c.series AND k.stats_reset IS NOT DISTINCT FROM c.stats_reset
+WHERE pg_has_role(t.relowner, 'USAGE') OR pg_has_role('pg_monitor', 'USAGE');
+COMMENT ON VIEW croft.stats IS 'The work of each check, in all connections.';
+
+CREATE FUNCTION croft.reset_stats(tbl regclass DEFAULT NULL) RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'croft_reset_stats';
+COMMENT ON FUNCTION croft.reset_stats IS 'Clears croft.stats for one table, or for all that the caller owns.';
+
 -- Default privileges could let a role write to our tables, or read others' samples.
 DO $$
 DECLARE
@@ -301,7 +408,8 @@ BEGIN
         SELECT DISTINCT c.oid::pg_catalog.regclass AS tbl, a.grantee
         FROM pg_catalog.pg_class c, pg_catalog.aclexplode(c.relacl) a
         WHERE c.relnamespace = 'croft'::pg_catalog.regnamespace AND a.grantee <> c.relowner
-          AND c.relname IN ('pinned', 'pins', 'baselines', 'baseline_dump')
+          AND c.relname IN ('pinned', 'pins', 'baselines', 'baseline_dump', 'history_log', 'counters', 'history',
+                            'stats')
     LOOP
         EXECUTE pg_catalog.format('REVOKE ALL ON %s FROM %s', granted.tbl,
             CASE granted.grantee WHEN 0 THEN 'PUBLIC' ELSE granted.grantee::pg_catalog.regrole::text END);
@@ -317,6 +425,9 @@ GRANT EXECUTE ON FUNCTION croft.reset_baseline, croft.dump_baselines, croft.rest
 TO PUBLIC;
 
 GRANT EXECUTE ON FUNCTION croft.restore_pin, croft.mark_pinned, croft.pin, croft.unpin, croft.pin_spec TO PUBLIC;
+
+GRANT SELECT ON croft.history, croft.stats TO PUBLIC;
+GRANT EXECUTE ON FUNCTION croft.reset_stats TO PUBLIC;
 
 -- Converts the stored checks to format 2. Keep this last: the library expects the finished schema.
 CREATE FUNCTION croft.upgrade_definitions() RETURNS void

@@ -28,6 +28,7 @@ pub static MESSAGE_LEVEL: GucSetting<MessageLevel> =
 pub static SAMPLE_ROWS: GucSetting<i32> = GucSetting::<i32>::new(20);
 pub static QUARANTINE: GucSetting<bool> = GucSetting::<bool>::new(true);
 pub static FAILURE_LOG_SIZE: GucSetting<i32> = GucSetting::<i32>::new(10_000);
+pub static TRACK_TIMING: GucSetting<bool> = GucSetting::<bool>::new(false);
 
 /// Kept in a setting so that it follows rollbacks, and so that `DISCARD ALL` clears it.
 static OPEN_LOADS: GucSetting<Option<CString>> = GucSetting::<Option<CString>>::new(None);
@@ -70,12 +71,20 @@ pub fn install() {
     );
     GucRegistry::define_int_guc(
         c"croft_checks.failure_log_size",
-        c"How many records croft.failures keeps in each database.",
+        c"How many records croft.failures and croft.history each keep in each database.",
         c"0 turns recording off.",
         &FAILURE_LOG_SIZE,
         0,
         i32::MAX,
         GucContext::Suset,
+        GucFlags::empty(),
+    );
+    GucRegistry::define_bool_guc(
+        c"croft_checks.track_timing",
+        c"Whether croft.stats gets the time that each check takes.",
+        c"",
+        &TRACK_TIMING,
+        GucContext::Userset,
         GucFlags::empty(),
     );
     GucRegistry::define_string_guc(

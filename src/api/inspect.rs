@@ -31,8 +31,19 @@ fn results(verdicts: Vec<Verdict>) -> Reply {
 
 export!(
     #[function(croft_audit)]
-    fn audit(tbl: Option<Oid>) -> Reply {
-        results(tbl.map_or_else(inspect::audit_owned, inspect::audit))
+    fn audit(tbl: Option<Oid>, #[absent(false)] record: bool) -> Reply {
+        if record {
+            inspect::require_primary();
+        }
+        results(tbl.map_or_else(|| inspect::audit_owned(record), |tbl| inspect::audit(tbl, record)))
+    }
+);
+
+export!(
+    #[function(croft_reset_stats)]
+    fn reset_stats(tbl: Option<Oid>) -> Reply {
+        inspect::reset_stats(tbl);
+        Reply::Void
     }
 );
 

@@ -2,6 +2,7 @@
 
 use crate::capture::statement;
 use crate::engine::{commit, totals, txn};
+use crate::failures::counters;
 use crate::manage::ddl;
 use crate::pg::export;
 use crate::pg::require_room;
@@ -33,6 +34,7 @@ const TRANSACTION_HOOKS: Hooks = Hooks {
         statement::discard_from(0);
         txn::end();
         ddl::clear();
+        counters::transaction_ended();
     },
     released: txn::release,
     rolled_back: |own| {

@@ -8,6 +8,7 @@ pub mod definition;
 pub mod needs;
 pub mod pins;
 pub mod quarantine;
+pub mod series;
 pub mod store;
 pub mod table;
 pub mod triggers;

@@ -9,6 +9,7 @@ use super::needs::Need;
 use super::triggers::Installed;
 use super::{baselines, store};
 use crate::error::{Error, Result};
+use crate::failures::counters;
 use crate::pg::relation::{self, Lock, Relation};
 use crate::pg::spi::{self, Record};
 use crate::pg::{Oid, names, trigger};
@@ -118,6 +119,7 @@ pub fn forget(table: Oid) {
 
 pub fn remove_vacant(pin: &Pin) {
     baselines::take_from_pin(&pin.name, pin.owner);
+    counters::request_sweep();
     let sql = "DELETE FROM croft.pinned
                WHERE (name, schema, owner) = ($2::name, $1::name, $3::oid) AND tbl IS NULL";
     spi::catalog(sql, &[&pin.name.schema, &pin.name.name, &pin.owner]);

@@ -4,6 +4,7 @@ use super::baselines;
 use super::definition::{Definition, FORMAT};
 use super::needs::{Dependencies, Need};
 use super::triggers::Stored;
+use crate::failures::counters;
 use crate::pg::expr::{Contents, Expr};
 use crate::pg::spi::{
     Record, {self},
@@ -118,6 +119,7 @@ pub fn forget_except(table: Oid, keep: &[Stored]) -> Vec<Oid> {
 pub fn unrecord_except(table: Oid, keep: &[Stored]) -> Vec<Oid> {
     let names: Vec<&str> = keep.iter().map(|check| check.definition.name.as_str()).collect();
     forget_totals(table, &names);
+    counters::request_sweep();
     let watched = oids(spi::catalog(
         "WITH gone AS (DELETE FROM croft.catalog WHERE tbl = $1::oid AND name NOT IN (SELECT unnest($2::text[]))
                        RETURNING watches)

@@ -12,8 +12,10 @@ use std::collections::BTreeSet;
 use super::Check;
 use super::lock_set::LockSet;
 use crate::error::Result;
+use crate::failures::counters::{self, Timer};
 use crate::pg::error::attempt;
 use crate::pg::lock::{self, Mode, Target};
+use crate::settings::TRACK_TIMING;
 
 pub struct Locker {
     /// All that any look has asked for.
@@ -52,6 +54,9 @@ impl Locker {
     /// A warning holds up nobody.
     pub fn space(&mut self, check: &Check, space: usize, mode: Mode) {
         if check.blocks() {
+            if TRACK_TIMING.get() {
+                counters::of(&check.label);
+            }
             self.try_for(Target::whole(check.id, space as u16), mode);
         }
     }
@@ -119,6 +124,7 @@ impl Locker {
         self.taken.drain(..).for_each(|(target, mode, _)| lock::release(target, mode));
         (self.granted, self.met_a_rival) = (self.wanted.clone(), false);
         for (target, mode) in self.wanted.clone().in_order() {
+            let _waiting = Timer::wait(target.check);
             self.taken.push((target, mode, lock::acquire(target, mode)));
         }
     }

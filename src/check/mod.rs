@@ -91,6 +91,7 @@ impl Check {
             id: stored.id,
             form,
             label: Rc::new(Label {
+                id: stored.id.to_u32(),
                 table_id: table.id.to_u32(),
                 owner: table.owner.unwrap_or_default().to_u32(),
                 reads: compiled
@@ -112,6 +113,10 @@ impl Check {
                 code: form.properties().sql_state,
                 message: definition.options.message.clone(),
                 rank: definition.rank(),
+                batch_options: (form.properties().is_batch_form()
+                    || definition.options.has_tolerance())
+                .then(|| definition.options.clone()),
+                counts: Default::default(),
             }),
             definition,
             table: Rc::clone(table),

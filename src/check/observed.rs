@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::compiled::{self, Compiled};
 use super::form::Input;
-use super::queries::Purpose;
+use super::queries::{PlanKey, Purpose};
 use super::trees::Trees;
 use super::{Check, sample, sql};
 use crate::error::cut;
@@ -19,6 +19,8 @@ use crate::pg::{names, session};
 use crate::report::{ANY_COLUMN, Cell, Drift, Finding, OWNER_ONLY, VALUE_CHARS, Verdict};
 use crate::rule::{self, Role};
 use crate::settings;
+
+static OF_BATCH: PlanKey = PlanKey::new();
 
 const MOST_MEASURES: usize = 20;
 const NAME_CHARS: usize = 1000;
@@ -55,7 +57,12 @@ pub fn of_whole(check: &Check, input: Input, verdict: &Verdict) -> Vec<Cell> {
         Finding::Condition => {
             let (source, snapshot) = input.whole();
             let from = || sql::from(compiled, &source.name(check), None) + " GROUP BY ()";
-            read(check, from, source.inputs()[..].into(), snapshot)
+            // The history wants every batch's values.
+            let purpose = match input {
+                Input::Batch(_) => OF_BATCH.variant(0),
+                _ => Purpose::Once,
+            };
+            read(check, purpose, from, source.inputs()[..].into(), snapshot)
         }
         Finding::Size if check.properties().is_batch_form() => {
             counted(check, compiled, json!(verdict.checked))
@@ -84,7 +91,13 @@ pub fn of_group(check: &Check, compiled: &Compiled, group: Row) -> Vec<Cell> {
         let from = sql::from(compiled, &check.table.sql, Some(&narrowing));
         format!("{from} GROUP BY {}", sql::list(compiled.keys()))
     };
-    read(check, from, Inputs { rows: &[], parameters: Some(group) }, Snapshot::Latest)
+    read(
+        check,
+        Purpose::Once,
+        from,
+        Inputs { rows: &[], parameters: Some(group) },
+        Snapshot::Latest,
+    )
 }
 
 fn cell(name: &str, value: Value, sources: Vec<(u32, i16)>) -> Cell {
@@ -94,11 +107,17 @@ fn cell(name: &str, value: Value, sources: Vec<(u32, i16)>) -> Cell {
 
 /// A figure that the form has worked out already.
 fn counted(check: &Check, compiled: &Compiled, value: Value) -> Vec<Cell> {
+    if let Some([known]) = check.measures.get().map(Vec::as_slice) {
+        return vec![cell(&known.name, value, known.sources.clone())];
+    }
     let form = check.properties().name;
     let name =
         first_term(check).map_or_else(|| "count(*)".to_owned(), |term| format!("{form}({term})"));
     let sources = || sources(check, compiled, &trees(check).expressions());
-    attempt(sources).map(|sources| cell(&name, value, sources)).into_iter().collect()
+    let Ok(sources) = attempt(sources) else { return Vec::new() };
+    let cells = vec![cell(&name, value, sources.clone())];
+    _ = check.measures.set(vec![Measure { name, sql: String::new(), sources }]);
+    cells
 }
 
 /// As its author wrote it.
@@ -125,6 +144,7 @@ fn drifted(check: &Check, compiled: &Compiled, drift: &Drift) -> Vec<Cell> {
 /// Nothing, if a measure raises: the condition may have been written so as to skip it.
 fn read(
     check: &Check,
+    purpose: Purpose,
     from: impl FnOnce() -> String,
     inputs: Inputs,
     snapshot: Snapshot,
@@ -139,7 +159,7 @@ fn read(
         }
         let list = sql::numbered(measures.iter().map(|measure| &measure.sql), "m");
         let query = || format!("SELECT {list} {}", from());
-        check.query_with(Purpose::Once, query, inputs, snapshot, &mut |row| {
+        check.query_with(purpose, query, inputs, snapshot, &mut |row| {
             let cell = |(index, it): (usize, &Measure)| {
                 cell(&it.name, sample::value(row, index), it.sources.clone())
             };

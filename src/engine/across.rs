@@ -7,10 +7,11 @@ use std::cell::Cell;
 
 use super::conclusion::Conclusion;
 use super::work::{Counted, Work};
-use super::{conclusion, evaluate, locks, totals, work};
+use super::{conclusion, evaluate, locks, meter, totals, work};
 use crate::check::allowance::progress;
 use crate::check::form::{Input, Reach};
 use crate::check::{Check, observed};
+use crate::failures::counters::Timer;
 use crate::pg::query::Snapshot;
 use crate::pg::rival::Unsettled;
 use crate::report::{Scope, Verdict};
@@ -22,12 +23,22 @@ pub fn evaluate(mut works: Vec<Work>, unsettled: Unsettled, conclusion: &mut Con
         work.check.properties().is_table_form()
             && settings::open_loads().contains(&work.check.table.id)
     };
-    works.extract_if(.., is_skipped).for_each(|work| totals::skip(&work.check));
+    works.extract_if(.., is_skipped).for_each(|work| {
+        meter::skipped([&work.check.label]);
+        totals::skip(&work.check)
+    });
     let counted: Vec<Counted> = works.iter_mut().map(work::sift_counted).collect();
     let reaches = locks::acquire(&works);
     for (work, counted) in works.iter_mut().zip(&counted) {
+        let _timer = meter::timer([&work.check.label]);
+        let is_harmless = work.changes.is_empty();
         if totals::count(work, &counted.changes) {
             work.changes.clear();
+        }
+        if is_harmless {
+            meter::skipped([&work.check.label]);
+        } else if work.changes.is_empty() {
+            conclusion.count_passed([(&work.check.label, 0)]);
         }
     }
     let excusable = |check: &Check| {
@@ -54,14 +65,18 @@ pub fn evaluate(mut works: Vec<Work>, unsettled: Unsettled, conclusion: &mut Con
     let probes = |(work, _): &(&Work, &Reach)| work.check.properties().index == Index::Required;
     let mut probed = Vec::new();
     while let Some(work) = works().filter(probes).nth(probed.len()) {
+        let timer = meter::timer([&work.0.check.label]);
         probed.push((work.0, verdict(work)));
+        drop(timer);
         if let Some(rival) = rival.take() {
+            let _waiting = Timer::wait(work.0.check.label.id);
             rival.wait(unsettled);
             probed.clear();
         }
     }
     probed.into_iter().for_each(|(work, verdict)| conclusion.add(&work.check, verdict));
     for work in works().filter(|work| !probes(work)) {
+        let _timer = meter::timer([&work.0.check.label]);
         let (Work { check, changes }, mut verdict) = (work.0, verdict(work));
         if verdict.failing > 0
             && verdict.error().is_none()

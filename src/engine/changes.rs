@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use super::conclusion::{self, Conclusion};
+use super::meter;
 use super::plan::{self, Plan};
 use crate::check::Check;
 use crate::check::change::{ChangeRule, Tester};
@@ -69,10 +70,14 @@ impl ChangeRules {
                 .iter()
                 .for_each(|it| conclusion.add(it, could_not_run(it, error.clone())));
         }
+        meter::skipped(self.all.iter().filter(|it| !concerns(it, delta)).map(|it| &it.label));
         if self.pure.iter().any(|check| concerns(check, delta)) {
+            let _timer =
+                meter::timer(self.pure.iter().filter(|it| concerns(it, delta)).map(|it| &it.label));
             self.evaluate_pure(delta, conclusion);
         }
         for check in self.others.iter().filter(|check| concerns(check, delta)) {
+            let _timer = meter::timer([&check.label]);
             conclusion.add(check, alone(check, delta));
         }
     }
@@ -90,6 +95,8 @@ impl ChangeRules {
         match tallies {
             // Only a preview shows the counts of a check that passes.
             Some(all) if all.iter().all(|it| it.failing == 0) && !conclusion::is_previewing() => {
+                let passes = self.pure.iter().zip(&all).filter(|(check, _)| due(check));
+                conclusion.count_passed(passes.map(|(check, it)| (&check.label, it.checked)));
                 conclusion.add_passed(&self.pure_labels)
             }
             Some(all) => {

@@ -3,12 +3,12 @@
 use std::rc::Rc;
 
 use super::baselines::{self, Addition};
-use super::txn;
+use super::{meter, txn};
 use crate::check::Check;
 use crate::check::sample::reveal;
 use crate::error::Error;
 use crate::failures::{
-    Severity, {self},
+    Severity, counters, {self},
 };
 use crate::pg::{
     Oid, {self},
@@ -97,13 +97,40 @@ impl Conclusion {
         }
     }
 
-    pub fn rule(&mut self, verdict: Verdict, effect: Effect) {
+    pub fn rule(&mut self, mut verdict: Verdict, effect: Effect) {
+        if meter::counts(self.occasion) && !(verdict.ok() && self.has_screened_out(&verdict.label))
+        {
+            meter::judged(self.occasion, &verdict);
+        }
+        // The values of a pass are only for the history.
+        if verdict.ok() {
+            verdict.observed.clear();
+        }
         let effect = if verdict.ok() { Effect::None } else { effect };
         self.rulings.push((verdict, effect));
     }
 
     pub fn add_passed(&mut self, labels: &Rc<[Rc<Label>]>) {
         self.passed.push(Rc::clone(labels));
+    }
+
+    /// Counts the work of checks that have passed so many rows each.
+    pub fn count_passed<'a>(&self, passes: impl IntoIterator<Item = (&'a Rc<Label>, u64)>) {
+        if meter::counts(self.occasion) {
+            for (label, rows) in passes.into_iter().filter(|(it, _)| !self.has_screened_out(it)) {
+                meter::passed(self.occasion, label, rows);
+            }
+        }
+    }
+
+    /// Its failure stands for the whole batch, and its pass of the other rows is no second one.
+    #[inline]
+    fn has_screened_out(&self, label: &Label) -> bool {
+        let causes = self.set_aside.iter().flat_map(|each| &each.causes);
+        label.on_failure == OnFailure::Quarantine
+            && causes
+                .chain(self.rulings.iter().map(|(verdict, _)| verdict))
+                .any(|verdict| !verdict.ok() && verdict.label.is_same_check(label))
     }
 
     pub fn add(&mut self, check: &Check, verdict: Verdict) {
@@ -145,6 +172,12 @@ impl Conclusion {
         let occasion = self.occasion;
         // A rejection or a preview rolls these back.
         self.additions.drain(..).for_each(baselines::note);
+        counters::note_busy();
+        for cause in self.set_aside.iter().flat_map(|each| &each.causes) {
+            if meter::counts(occasion) {
+                meter::judged(occasion, cause);
+            }
+        }
         let quiet = self.set_aside.is_empty()
             && self.rulings.iter().all(|(_, effect)| *effect == Effect::None);
         if quiet && !is_previewing() {
@@ -225,6 +258,7 @@ pub fn reject_at_once(verdict: &Verdict) -> ! {
     reveal(&mut verdict, &[]);
     let verdict = &verdict;
     if !is_previewing() {
+        meter::judged(Occasion::Write, verdict);
         record(Occasion::Write, &[verdict], Severity::Error);
     }
     report::rejection(&[verdict], &[verdict], Occasion::Write, format()).raise()

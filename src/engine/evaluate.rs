@@ -1,8 +1,9 @@
 //! Asking a form for its verdict, when the rule itself may raise.
 
-use super::conclusion;
+use super::{conclusion, meter};
 use crate::check::form::Input;
 use crate::check::{Check, observed};
+use crate::failures::history;
 use crate::pg::error::{attempt, catch};
 use crate::pg::session;
 use crate::report::{Scope, Verdict};
@@ -38,6 +39,14 @@ pub fn verdict_if_large(check: &Check, input: Input) -> Option<Verdict> {
     if matches!(input, Input::Batch(rows) if !is_large(rows.len())) {
         return None;
     }
-    let verdict = Verdict { scope: Scope::Batch, ..verdict(check, input, false) };
-    (verdict.error().is_some() || is_large(verdict.checked)).then_some(verdict)
+    let _timer = meter::timer([&check.label]);
+    let mut verdict = Verdict { scope: Scope::Batch, ..verdict(check, input, false) };
+    if verdict.error().is_none() && !is_large(verdict.checked) {
+        return None;
+    }
+    let lacks_values = verdict.ok() && verdict.observed.is_empty();
+    if lacks_values && history::wants_values() && !conclusion::is_previewing() {
+        verdict.observed = observed::of_whole(check, input, &verdict);
+    }
+    Some(verdict)
 }

@@ -1,7 +1,7 @@
 //! Having each form take the locks that order its writers.
 
-use super::txn;
 use super::work::Work;
+use super::{meter, txn};
 use crate::check::form::Reach;
 use crate::check::locker::Locker;
 use crate::pg::transaction;
@@ -14,7 +14,10 @@ pub fn acquire(works: &[Work]) -> Vec<Reach> {
     settle(|locker| {
         let lock = |Work { check, changes }: &Work| match check.ready() {
             _ if changes.is_empty() => Reach::Nothing,
-            Ok(compiled) => check.form.lock(check, compiled, changes, locker),
+            Ok(compiled) => {
+                let _timer = meter::timer([&check.label]);
+                check.form.lock(check, compiled, changes, locker)
+            }
             Err(_) => Reach::Everything,
         };
         works.iter().map(lock).collect()

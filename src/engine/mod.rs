@@ -11,6 +11,7 @@ pub mod existing;
 mod loads;
 mod locks;
 mod lost_rows;
+mod meter;
 mod occupancy;
 pub mod pending;
 pub mod pipeline;

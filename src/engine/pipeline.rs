@@ -13,7 +13,7 @@ use super::plan::{CheckSet, Plan};
 use super::quarantine::Removal;
 use super::work::Work;
 use super::{
-    across, changes, commit, evaluate, loads, locks, plan, quarantine, scan, totals, work,
+    across, changes, commit, evaluate, loads, locks, meter, plan, quarantine, scan, totals, work,
 };
 use crate::check::Check;
 use crate::check::delta::Delta;
@@ -86,7 +86,12 @@ impl Task {
         let mut causes = Vec::new();
         for check in self.checks().others.iter().filter(|check| check.properties().is_batch_form())
         {
-            let Some(verdict) = self.batch_verdict(check, conclusion.occasion) else { continue };
+            let Some(verdict) = self.batch_verdict(check, conclusion.occasion) else {
+                if !check.judges_loads() {
+                    meter::skipped([&check.label]);
+                }
+                continue;
+            };
             let moves = check.options().on_failure == OnFailure::QuarantineBatch
                 && settings::QUARANTINE.get();
             if moves && verdict.failing > 0 {

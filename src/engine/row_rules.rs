@@ -7,6 +7,7 @@ use super::blame::reject_unless_fault_of_row;
 use super::conclusion::{
     Conclusion, {self},
 };
+use super::meter;
 use crate::check::compiled::Compiled;
 use crate::check::delta::Delta;
 use crate::check::reusable::Reusable;
@@ -135,15 +136,19 @@ impl RowRules {
         let first = &self.checks[0];
         let changed = watched_columns(first).map(|it| delta.changed_in(&it, &first.table.layout));
         let new = changed.as_ref().map_or(&delta.new, |[_, new]| new);
-        if let Some(rows) = new.as_ref().filter(|rows| !rows.is_empty()) {
-            self.evaluate(rows, screened, conclusion);
-        }
+        let Some(rows) = new.as_ref().filter(|rows| !rows.is_empty()) else {
+            return meter::skipped(self.labels.iter());
+        };
+        let _timer = meter::timer(self.labels.iter());
+        self.evaluate(rows, screened, conclusion);
     }
 
     pub fn evaluate(&self, rows: &Rows, screened: bool, conclusion: &mut Conclusion) {
         // Only a preview shows the counts of a check that passes.
         let previewing = conclusion::is_previewing();
         if screened && !previewing && self.labels[0].on_failure == OnFailure::Quarantine {
+            let total = rows.len();
+            conclusion.count_passed(self.labels.iter().map(|label| (label, total)));
             return conclusion.add_passed(&self.labels);
         }
         let recover = !self.all_block || previewing;
@@ -164,13 +169,17 @@ impl RowRules {
         if let Err(error) = outcome {
             return self.evaluate_singly(rows, error, conclusion);
         }
+        let total = rows.len();
+        let checked =
+            |index: usize| if self.filtered[index] { total - nulls[index] } else { total };
         if failures.is_empty() && !previewing {
+            conclusion.count_passed(self.labels.iter().zip((0..).map(checked)));
             return conclusion.add_passed(&self.labels);
         }
-        let (total, mut failures) = (rows.len(), failures.into_iter());
+        let mut failures = failures.into_iter();
         for (index, check) in self.checks.iter().enumerate() {
-            let checked = if self.filtered[index] { total - nulls[index] } else { total };
-            let mut verdict = Verdict::new(&check.label, Scope::Batch, Finding::Rows, 0, checked);
+            let mut verdict =
+                Verdict::new(&check.label, Scope::Batch, Finding::Rows, 0, checked(index));
             if let Some((failing, sampler)) = failures.next() {
                 (verdict.failing, verdict.sample) = (failing, sampler.finish());
             }

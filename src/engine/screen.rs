@@ -5,9 +5,9 @@ use std::rc::Rc;
 use super::blame::reject_unless_fault_of_row;
 use super::conclusion::reject_at_once;
 use super::evaluate::is_aimed_at_writer;
-use super::occupancy;
 use super::plan::Screening;
 use super::row_rules::{Answer, watched_columns};
+use super::{meter, occupancy};
 use crate::catalog::table::Table;
 use crate::check::compiled::Compiled;
 use crate::check::keys::{Keys, passes_filter};
@@ -173,11 +173,13 @@ impl Screen {
         let (tallies, failed) = (&mut self.tallies, &mut self.failed);
         let mut first = 0;
         for rules in &self.screening.row_rules {
+            let _timer = meter::timer(rules.checks.iter().map(|check| &check.label));
             rules
                 .test(row, &mut |index, answer| hear(tallies, failed, first + index, Some(answer)));
             first += rules.checks.len();
         }
         for index in &self.subqueries {
+            let _timer = meter::timer([&tallies[*index].check.label]);
             let answer = ask(&tallies[*index].check, row);
             hear(tallies, failed, *index, answer);
         }
@@ -205,6 +207,7 @@ impl Screen {
         let mut claims = Vec::new();
         for (place, distinct) in self.distincts.iter_mut().enumerate() {
             let check = Rc::clone(&self.tallies[distinct.tally].check);
+            let _timer = meter::timer([&check.label]);
             match distinct.look_up(&check, row, arrival) {
                 Ok(claim) => claims.extend(claim.map(|claim| (place, claim))),
                 Err(answer) => {

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::plan::Plan;
-use super::{conclusion, evaluate, pending, plan};
+use super::{conclusion, evaluate, meter, pending, plan};
 use crate::catalog::table::Table;
 use crate::check::Check;
 use crate::check::allowance::net;
@@ -47,7 +47,7 @@ pub fn add(plan: &Plan, delta: &Delta, works: &mut Vec<Work>) {
         .find(|work| work.check.id == check.id)
     {
         Some(work) => work.changes.extend(changes),
-        None if changes.is_empty() => {}
+        None if changes.is_empty() => meter::skipped([&check.label]),
         None => works.push(Work { check: Rc::clone(check), changes }),
     };
     let write = &delta.summary;

@@ -1,25 +1,28 @@
-//! The record of failures, which outlives the transactions that it tells of.
+//! Failures, history and counters, which outlive the transactions that they tell of.
 //!
 //! A writer appends a line to a spool file and goes on. A background worker, started on demand,
-//! moves the lines to `croft.failure_log` and exits when there are no more.
+//! moves the lines to their tables and exits when there are no more.
 
+pub mod counters;
+pub mod history;
 mod spool;
+mod tables;
 pub mod worker;
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
-use spool::Spool;
+use serde::Serialize;
+use serde_json::{Value, json};
+use spool::{Kind, Line, Spool};
 
 use crate::error::shorten;
 use crate::pg::{self, session};
-use crate::report::Verdict;
+use crate::report::{Label, Verdict};
 use crate::settings;
 
 pg::export!(worker WORKER: croft_failure_worker => worker::run);
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Severity {
     Error,
@@ -27,7 +30,7 @@ pub enum Severity {
     Quarantine,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize)]
 struct Record {
     microseconds: u64,
     tbl: u32,
@@ -43,6 +46,7 @@ struct Record {
     sample: Value,
     role: u32,
     application_name: String,
+    xid: Option<u64>,
     /// The writer's `failure_log_size`, so that it can be set wherever a setting can.
     log_size: u32,
 }
@@ -56,11 +60,11 @@ pub fn record<'a>(verdicts: impl IntoIterator<Item = &'a Verdict>, severity: Sev
     if log_size == 0 {
         return;
     }
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+    let now = now();
     let line = |verdict: &Verdict| {
         let label = &verdict.label;
         let record = Record {
-            microseconds: now.as_micros() as u64,
+            microseconds: now,
             tbl: label.table_id,
             table_name: format!("{}.{}", label.schema, label.table),
             owner: label.owner,
@@ -77,14 +81,34 @@ pub fn record<'a>(verdicts: impl IntoIterator<Item = &'a Verdict>, severity: Sev
             sample: verdict.sample.json(),
             role: session::current_user().to_u32(),
             application_name: session::application_name(),
+            xid: pg::transaction::top_id_if_any(),
             log_size,
         };
-        serde_json::to_string(&record).unwrap_or_default()
+        (label.table_id, serde_json::to_string(&record).unwrap_or_default())
     };
-    let lines: Vec<String> = verdicts.into_iter().map(line).collect();
+    send(Kind::Failures, &verdicts.into_iter().map(line).collect::<Vec<_>>());
+}
+
+/// In microseconds since 1970.
+fn now() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as u64
+}
+
+/// What the worker finds a check by.
+fn address(label: &Label) -> Value {
+    json!({
+        "tbl": label.table_id,
+        "schema": label.schema,
+        "relname": label.table,
+        "owner": label.owner,
+        "name": label.name,
+    })
+}
+
+fn send(kind: Kind, lines: &[Line]) {
     let spool = Spool::of(session::database().to_u32());
     let must_start = || spool.claim_start(session::started()).unwrap_or(false);
-    if !lines.is_empty() && spool.append(&lines).is_ok() && must_start() {
+    if !lines.is_empty() && spool.append(kind, lines).is_ok() && must_start() {
         pg::worker::start("croft_checks failure log", WORKER);
     }
 }

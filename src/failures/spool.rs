@@ -2,20 +2,52 @@
 //!
 //! They lie in `pg_stat_tmp`, which base backups leave out. Writers only ever try a lock.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
+use crate::pg::Backend;
+
 const DIRECTORY: &str = "pg_stat_tmp";
 const PREFIX: &str = "croft_checks.";
 /// Past this a record is written as an empty line, which counts it as dropped.
 const FULL_BYTES: u64 = 4 << 20;
-/// Past this not even that is written.
+/// But up to this, a connection may write a few more for each table, so that a noisy one does not
+/// keep out the others.
+const RESERVE_BYTES: u64 = 8 << 20;
+const RESERVE_LINES: u32 = 16;
+/// Past this not even an empty line is written.
 const LARGEST_BYTES: u64 = 32 << 20;
 /// How long a worker that has been asked for is given to appear.
 const START_TIME: Duration = Duration::from_secs(1);
+
+/// Each kind of line has files of its own, so that none crowds out another.
+#[derive(Clone, Copy)]
+pub enum Kind {
+    Failures,
+    History,
+    /// An empty line asks for a sweep.
+    Counters,
+}
+
+impl Kind {
+    pub const ALL: [Self; 3] = [Self::Failures, Self::History, Self::Counters];
+
+    /// The one that writers append to, and the one that the worker has taken.
+    fn files(self) -> [&'static str; 2] {
+        match self {
+            Self::Failures => ["spool", "taken"],
+            Self::History => ["history_spool", "history_taken"],
+            Self::Counters => ["counters_spool", "counters_taken"],
+        }
+    }
+}
+
+/// With the table that it is about.
+pub type Line = (u32, String);
 
 pub struct Spool {
     stem: PathBuf,
@@ -34,22 +66,17 @@ impl Spool {
         OpenOptions::new().create(true).append(true).open(self.path(kind))
     }
 
-    pub fn append(&self, lines: &[String]) -> io::Result<()> {
+    pub fn append(&self, kind: Kind, lines: &[Line]) -> io::Result<()> {
+        let [spool, _] = kind.files();
         // The worker may take the file between our opening and locking it. The next one is new.
         for _ in 0..3 {
-            let mut file = self.open("spool")?;
+            let mut file = self.open(spool)?;
             if file.try_lock_shared().is_err() {
                 continue;
             }
-            let (ours, named) = (file.metadata()?, fs::metadata(self.path("spool")));
+            let (ours, named) = (file.metadata()?, fs::metadata(self.path(spool)));
             if named.is_ok_and(|named| named.ino() == ours.ino()) {
-                return match ours.len() {
-                    ..FULL_BYTES => file.write_all((lines.join("\n") + "\n").as_bytes()),
-                    FULL_BYTES..LARGEST_BYTES => {
-                        file.write_all("\n".repeat(lines.len()).as_bytes())
-                    }
-                    _ => Ok(()),
-                };
+                return file.write_all(text_for(kind, ours.len(), lines).as_bytes());
             }
         }
         Err(io::ErrorKind::WouldBlock.into())
@@ -86,23 +113,48 @@ impl Spool {
         Ok(self.open("lock")?.metadata()?.len() > 0)
     }
 
-    pub fn has_lines(&self) -> bool {
-        self.path("spool").exists() || self.path("taken").exists()
+    pub fn has_lines(&self, kind: Kind) -> bool {
+        kind.files().iter().any(|file| self.path(file).exists())
     }
 
     /// The lines so far. They stay on disk until [`Self::finish`], in case the worker is stopped.
-    pub fn take(&self) -> io::Result<String> {
-        if !self.path("taken").exists() {
-            fs::rename(self.path("spool"), self.path("taken"))?;
+    pub fn take(&self, kind: Kind) -> io::Result<String> {
+        let [spool, taken] = kind.files().map(|file| self.path(file));
+        if !taken.exists() {
+            fs::rename(spool, &taken)?;
         }
         // Waits for the writers that are in the middle of a line.
-        File::open(self.path("taken"))?.lock()?;
-        Ok(String::from_utf8_lossy(&fs::read(self.path("taken"))?).into_owned())
+        File::open(&taken)?.lock()?;
+        Ok(String::from_utf8_lossy(&fs::read(taken)?).into_owned())
     }
 
-    pub fn finish(&self) -> io::Result<()> {
-        fs::remove_file(self.path("taken"))
+    pub fn finish(&self, kind: Kind) -> io::Result<()> {
+        fs::remove_file(self.path(kind.files()[1]))
     }
+}
+
+/// What to append to a file that has this many bytes.
+fn text_for(kind: Kind, bytes: u64, lines: &[Line]) -> String {
+    static IN_RESERVE: Backend<[BTreeMap<u32, u32>; 3]> =
+        Backend::new([BTreeMap::new(), BTreeMap::new(), BTreeMap::new()]);
+    IN_RESERVE.with(|all| {
+        let (in_reserve, mut text) = (&mut all[kind as usize], String::new());
+        if bytes < FULL_BYTES {
+            in_reserve.clear();
+        }
+        for (table, line) in lines.iter().filter(|_| bytes < LARGEST_BYTES) {
+            let mut has_share = || {
+                let count = in_reserve.entry(*table).or_default();
+                *count += 1;
+                *count <= RESERVE_LINES
+            };
+            if bytes < FULL_BYTES || (bytes < RESERVE_BYTES && has_share()) {
+                text += line;
+            }
+            text.push('\n');
+        }
+        text
+    })
 }
 
 /// Removes the files of databases that have been dropped.

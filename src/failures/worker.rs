@@ -1,15 +1,15 @@
-//! The background worker that moves records from the spool to `croft.failure_log`.
+//! The background worker that moves records from the spool to their tables.
 
 use std::fs::File;
 use std::io;
 use std::time::Duration;
 
-use super::Record;
-use super::spool::{self, Spool};
+use super::spool::{self, Kind, Spool};
+use super::tables::store;
 use crate::error::SqlState;
-use crate::pg::error::{attempt, attempt_only};
+use crate::pg::error::attempt_only;
 use crate::pg::worker::{Worker, in_transaction};
-use crate::pg::{Oid, names, spi};
+use crate::pg::{Oid, spi};
 
 const PAUSE: Duration = Duration::from_millis(50);
 /// It must soon be gone: DROP DATABASE waits five seconds for other sessions, and no longer.
@@ -29,7 +29,7 @@ fn work(database: Oid) -> io::Result<()> {
         }
         drop(only_worker);
         // A writer that came after our last look saw the lock held, and has started nobody.
-        if !spool.has_lines() {
+        if !Kind::ALL.into_iter().any(|kind| spool.has_lines(kind)) {
             break;
         }
     }
@@ -56,12 +56,12 @@ fn drain(spool: &Spool, worker: &Worker) -> io::Result<bool> {
     let mut idle = 0;
     while idle < IDLE_PAUSES {
         idle += 1;
-        if spool.has_lines() {
-            let lines = spool.take()?;
+        for kind in Kind::ALL.into_iter().filter(|kind| spool.has_lines(*kind)) {
+            let lines = spool.take(kind)?;
             // A wait for the log's lock is cut short only so that a request to stop is seen.
             let timed_out = |code| code == SqlState::LOCK_TIMEOUT;
-            if in_transaction(|| attempt_only(timed_out, || store(&lines))).is_ok() {
-                spool.finish()?;
+            if in_transaction(|| attempt_only(timed_out, || store(kind, &lines))).is_ok() {
+                spool.finish(kind)?;
             }
             idle = 0;
         }
@@ -70,48 +70,4 @@ fn drain(spool: &Spool, worker: &Worker) -> io::Result<bool> {
         }
     }
     Ok(true)
-}
-
-fn store(lines: &str) {
-    if names::find_relation("croft", "failure_log").is_none() {
-        return;
-    }
-    let records: Vec<Record> =
-        lines.lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
-    let stored = insert(&records);
-    let size = records.last().map_or(u32::MAX, |record| record.log_size).to_string();
-    // One place is kept for the count of what was dropped, which is the row numbered 0.
-    spi::catalog(
-        "WITH evicted AS (
-             DELETE FROM croft.failure_log
-             WHERE id > 0 AND id <= (SELECT max(id) FROM croft.failure_log) - $1::int8 + 1 RETURNING id
-         )
-         INSERT INTO croft.failure_log AS earlier (id, at, severity, failing)
-         SELECT 0, now(), 'dropped', count(*) + $2::int8 FROM evicted HAVING count(*) + $2::int8 > 0
-         ON CONFLICT (id) DO UPDATE SET at = excluded.at, failing = earlier.failing + excluded.failing",
-        &[&size, &(lines.lines().count() - stored).to_string()],
-    );
-}
-
-/// Gives the number stored. One record that jsonb refuses does not take the others with it.
-fn insert(records: &[Record]) -> usize {
-    let insert_all = || {
-        spi::catalog(
-            "INSERT INTO croft.failure_log
-             SELECT (SELECT coalesce(max(id), 0) FROM croft.failure_log) + place,
-                    'epoch'::timestamptz + microseconds * interval '1 microsecond',
-                    tbl, table_name, owner, name, rule, severity, failing, checked, summary, sample,
-                    (SELECT rolname FROM pg_roles WHERE oid = role), application_name
-             FROM jsonb_array_elements($1::jsonb) WITH ORDINALITY AS line (record, place),
-                  jsonb_to_record(record) AS (
-                      microseconds int8, tbl oid, table_name text, owner oid, name text, rule text, severity text,
-                      failing int8, checked int8, summary text, sample jsonb, role oid, application_name text)",
-            &[&serde_json::to_string(records).unwrap_or_default()],
-        );
-    };
-    match records.len() {
-        length if length == 0 || attempt(insert_all).is_ok() => length,
-        1 => 0,
-        length => records.chunks(length.div_ceil(2)).map(insert).sum(),
-    }
 }

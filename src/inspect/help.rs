@@ -13,6 +13,7 @@ const PAGES: &[(&str, &str)] = &pages![
     "functions",
     "rules",
     "inspecting",
+    "monitoring",
     "loads",
     "assertions",
     "changes",

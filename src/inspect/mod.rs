@@ -12,15 +12,17 @@ pub use help::help;
 pub use suggest::suggest;
 
 use crate::catalog::definition::Definition;
-use crate::catalog::store;
 use crate::catalog::table::{
     Table, open_owned, {self},
 };
 use crate::catalog::triggers::{Installed, Stored};
+use crate::catalog::{series, store};
+use crate::check::form::Input;
 use crate::check::queries::Purpose;
-use crate::check::{Check, sample};
+use crate::check::{Check, observed, sample};
 use crate::engine::{commit, conclusion, existing};
 use crate::error::{Error, Result, SqlState};
+use crate::failures::history;
 use crate::forms;
 use crate::manage::{bind, lifecycle};
 use crate::pg::error::{OrRaise, catch, rolled_back};
@@ -44,20 +46,48 @@ fn checks_of(table: Oid) -> Vec<Rc<Check>> {
     installed.checks.iter().map(|stored| forms::check(&table, stored)).collect()
 }
 
-pub fn audit(table: Oid) -> Vec<Verdict> {
+pub fn audit(table: Oid, record: bool) -> Vec<Verdict> {
     let mut checks = checks_of(table);
     checks.retain(|check| !check.properties().is_batch_form() && !check.definition.is_on_changes());
     let mut verdicts = existing::audit(&checks);
     verdicts.iter_mut().for_each(|verdict| sample::reveal(verdict, &[]));
+    for verdict in verdicts.iter().filter(|_| record) {
+        let check = checks.iter().find(|it| it.label.is_same_check(&verdict.label));
+        let values = |check: &Rc<Check>| {
+            observed::of_whole(check, Input::Table(Snapshot::Transaction), verdict)
+        };
+        let values = check.filter(|_| history::wants_values()).map(values);
+        history::record(verdict, "audit", verdict.ok(), &values.unwrap_or_default());
+    }
     verdicts
 }
 
 /// The rollbacks release each table's locks before the next is read.
-pub fn audit_owned() -> Vec<Verdict> {
-    let is_owned = |table: &Oid| relation::owner_of(*table).is_some_and(session::acts_as);
-    let if_still_there = |table| Relation::try_open(table, Lock::Read).map(|_| audit(table));
+pub fn audit_owned(record: bool) -> Vec<Verdict> {
+    let if_still_there =
+        |table| Relation::try_open(table, Lock::Read).map(|_| audit(table, record));
     let tables = store::checked_tables().into_iter().filter(is_owned);
     tables.filter_map(|table| rolled_back(|| if_still_there(table))).flatten().collect()
+}
+
+fn is_owned(table: &Oid) -> bool {
+    relation::owner_of(*table).is_some_and(session::acts_as)
+}
+
+pub fn require_primary() {
+    if !spi::catalog("SELECT WHERE pg_is_in_recovery()", &[]).is_empty() {
+        Error::new(SqlState(*b"25006"), "cannot record an audit during recovery").raise();
+    }
+}
+
+pub fn reset_stats(table: Option<Oid>) {
+    let tables = match table {
+        Some(table) => vec![table::open_root(table).id()],
+        None => store::checked_tables().into_iter().filter(is_owned).collect(),
+    };
+    for table in tables.into_iter().filter_map(|table| Relation::try_open(table, Lock::Read)) {
+        series::reset_stats(table.id());
+    }
 }
 
 fn has_no_rows() -> Error {

@@ -43,6 +43,12 @@ pub fn transaction_id() -> u32 {
     unsafe { sys::GetCurrentTransactionId().into() }
 }
 
+/// What `pg_current_xact_id_if_assigned()` gives.
+pub fn top_id_if_any() -> Option<u64> {
+    // SAFETY: reads a global.
+    Some(unsafe { sys::GetTopFullTransactionIdIfAny().value }).filter(|id| *id != 0)
+}
+
 /// One that no other transaction gets, and no earlier command of this one has got.
 pub fn unique_number() -> i64 {
     // SAFETY: a transaction is open. Using the command's number has the next one get another.

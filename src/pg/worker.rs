@@ -4,8 +4,9 @@ use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
 use pgrx::bgworkers::{BackgroundWorker, BackgroundWorkerBuilder, SignalWakeFlags};
-use pgrx::pg_sys::Oid;
+use pgrx::pg_sys::{self as sys, Oid};
 
+use super::memory::Backend;
 use super::scope::Scope;
 use super::session;
 
@@ -22,13 +23,28 @@ impl Main {
 }
 
 /// Asks for a worker in this database, shown as `name`. If no slot is free, nothing happens.
+/// It cannot raise, so it may be called as a transaction ends.
 pub fn start(name: &str, main: Main) {
-    let _no_need_to_wait = BackgroundWorkerBuilder::new(name)
+    let builder = BackgroundWorkerBuilder::new(name)
         .set_library(env!("CARGO_PKG_NAME"))
         .set_function(main.0)
         .set_argument(Some(session::database().into()))
-        .enable_spi_access()
-        .load_dynamic();
+        .enable_spi_access();
+    let mut worker: sys::BackgroundWorker = (&builder).into();
+    // SAFETY: the server copies the description. With no handle wanted, it allocates nothing.
+    unsafe { sys::RegisterDynamicBackgroundWorker(&mut worker, std::ptr::null_mut()) };
+}
+
+/// Has `work`, which must not raise, run as this backend exits, while it can still start a worker.
+pub fn at_exit(work: fn()) {
+    static WORK: Backend<Vec<fn()>> = Backend::new(Vec::new());
+    #[pgrx::pg_guard]
+    unsafe extern "C-unwind" fn on_exit(_code: std::ffi::c_int, _argument: sys::Datum) {
+        WORK.replace(Vec::new()).into_iter().for_each(|work| work());
+    }
+    WORK.with(|all| all.push(work));
+    // SAFETY: the callback is static, and the library is never unloaded.
+    unsafe { sys::on_shmem_exit(Some(on_exit), sys::Datum::null()) }
 }
 
 pub struct Worker(());

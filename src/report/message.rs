@@ -212,6 +212,9 @@ mod tests {
 
     fn verdict(rule: &str, finding: Finding, failing: u64) -> Verdict {
         let label = Rc::new(Label {
+            id: 0,
+            batch_options: None,
+            counts: Default::default(),
             table_id: 1,
             owner: 10,
             runs_user_code: false,

@@ -1,18 +1,22 @@
 //! Verdicts, and the errors and notices that tell of them.
 
+mod counts;
 mod message;
 mod sample;
 
 use std::rc::Rc;
 
 use crate::error::{Error, SqlState, shorten};
-use crate::rule::OnFailure;
+use crate::rule::{OnFailure, Options};
+pub use counts::Counts;
 pub use message::{Format, Occasion, quarantined, rejection, warning};
 pub use sample::{ANY_COLUMN, Cell, OWNER_ONLY, Sample, VALUE_CHARS};
 
 /// What a report says of a check, whatever its verdict.
 #[derive(Debug)]
 pub struct Label {
+    /// The OID of the check's trigger.
+    pub id: u32,
     pub table_id: u32,
     pub owner: u32,
     /// The relations in the rule's subqueries.
@@ -32,6 +36,9 @@ pub struct Label {
     pub message: Option<String>,
     /// Sorts the key's checks first, then the others in the order added.
     pub rank: (bool, u32),
+    /// For a batch form or a tolerance, whose batches go into the history.
+    pub batch_options: Option<Options>,
+    pub counts: Counts,
 }
 
 impl Label {

@@ -41,6 +41,7 @@ mod managing;
 mod manual;
 mod meanings;
 mod memory;
+mod monitoring;
 mod moved_operators;
 mod observed;
 mod partitioned_assertions;

@@ -5,7 +5,7 @@ use crate::catalog::definition::{Definition, QualifiedName};
 use crate::catalog::pins::{self, Pin};
 use crate::catalog::table::{Table, require_checkable};
 use crate::catalog::triggers::{Installed, Stored};
-use crate::catalog::{baselines, quarantine};
+use crate::catalog::{baselines, quarantine, series};
 use crate::manage::bind;
 use crate::manage::diff::is_same_check;
 use crate::manage::editor::{Editor, freeze};
@@ -20,6 +20,7 @@ pub fn hand_over(pin: &Pin, table: Oid) {
     require_checkable(&Relation::open(table, Lock::Freeze));
     freeze(table);
     let kept_baselines = baselines::take_from_pin(&pin.name, pin.owner);
+    let history = series::left_with(pin);
     pins::hold(&Relation::open(table, Lock::Freeze));
     let is_empty = is_empty(table);
     // One that only gets its name back has had its checks all along.
@@ -32,6 +33,7 @@ pub fn hand_over(pin: &Pin, table: Oid) {
         for (name, levels) in &kept_baselines {
             baselines::replace(table, name, levels);
         }
+        series::inherit(table, &history);
         validate_rows(&mut editor, &given, !is_empty);
         earlier_users.into_iter().for_each(give_new_quarantine);
     }

@@ -8,6 +8,7 @@ use hand_over::hand_over;
 use super::lifecycle::edit;
 use crate::catalog::definition::{Definition, QualifiedName};
 use crate::catalog::pins::{self, Pin};
+use crate::catalog::series;
 use crate::catalog::table::{open_owned, require_checkable};
 use crate::engine::baselines;
 use crate::error::{Error, SqlState, shorten};
@@ -103,6 +104,7 @@ pub struct Leaver {
 pub fn leave(leavers: &[Leaver], also_dropped: &[&str]) {
     // All are read first: they may read each other.
     let kept: Vec<Vec<Definition>> = leavers.iter().map(|it| checks_to_keep(it.table)).collect();
+    leavers.iter().for_each(|leaver| series::leave_with_pin(leaver.table));
     for (leaver, checks) in leavers.iter().zip(kept) {
         readers::suspend(leaver, also_dropped);
         baselines::store_early(leaver.table);

@@ -2,6 +2,7 @@
 
 use super::Leaver;
 use crate::catalog::definition::{Definition, QualifiedName};
+use crate::catalog::series;
 use crate::catalog::triggers::Stored;
 use crate::catalog::{pins, store};
 use crate::engine::pending;
@@ -107,8 +108,10 @@ fn rebind(table: Oid, mut check: Definition, from_text: bool, is_empty: bool) {
     // Its totals are of the last table's rows.
     let mut others = editor.installed.checks.clone();
     others.retain(|other| other.definition.name != check.name);
-    store::unrecord_except(table, &others);
-    let stored = editor.save(check);
+    let stored = series::keeping(table, &check.name.clone(), || {
+        store::unrecord_except(table, &others);
+        editor.save(check)
+    });
     editor.finish(false);
     if stored.definition.options.guard && stored.definition.validated {
         judge(&mut editor, stored, is_empty);
