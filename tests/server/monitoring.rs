@@ -49,7 +49,7 @@ fn every_kind_of_check_is_counted_in_all_connections() {
     becomes(&db, &format!("{COUNTS} LIMIT 2"), &wanted);
     let others = "SELECT name, calls, skipped, failures, last_failure IS NOT NULL FROM croft.stats
                   WHERE name > 'c' ORDER BY name";
-    becomes(&db, others, &["c_batch|2|1|0|f", "d_group|2|0|1|t", "e_change|1|2|1|t"]);
+    becomes(&db, others, &["c_batch|3|0|0|f", "d_group|2|0|1|t", "e_change|1|2|1|t"]);
     assert_eq!(db.value("SELECT sum(total_ms + wait_ms) FROM croft.stats"), "0");
 }
 
