@@ -44,7 +44,7 @@ pub fn are_wanted(input: Input) -> bool {
 
 /// Gives a failure its values.
 pub fn explain(check: &Check, input: Input, mut verdict: Verdict) -> Verdict {
-    if verdict.failing > 0 && are_wanted(input) {
+    if verdict.failing > 0 && verdict.observed.is_empty() && are_wanted(input) {
         verdict.observed = of_whole(check, input, &verdict);
     }
     verdict
@@ -57,12 +57,7 @@ pub fn of_whole(check: &Check, input: Input, verdict: &Verdict) -> Vec<Cell> {
         Finding::Condition => {
             let (source, snapshot) = input.whole();
             let from = || sql::from(compiled, &source.name(check), None) + " GROUP BY ()";
-            // The history wants every batch's values.
-            let purpose = match input {
-                Input::Batch(_) => OF_BATCH.variant(0),
-                _ => Purpose::Once,
-            };
-            read(check, purpose, from, source.inputs()[..].into(), snapshot)
+            read(check, from, source.inputs()[..].into(), snapshot)
         }
         Finding::Size if check.properties().is_batch_form() => {
             counted(check, compiled, json!(verdict.checked))
@@ -74,6 +69,31 @@ pub fn of_whole(check: &Check, input: Input, verdict: &Verdict) -> Vec<Cell> {
         Finding::Drift(ref drift) => drifted(check, compiled, drift),
         _ => Vec::new(),
     }
+}
+
+/// One pass over a batch for its size, whether its aggregate condition is false, and its values.
+/// `None` if anything raises: the condition may have been written so as to skip that measure.
+pub fn with_condition(
+    check: &Check,
+    compiled: &Compiled,
+    input: Input,
+) -> Option<(u64, bool, Vec<Cell>)> {
+    let read = || {
+        let (measures, (source, snapshot)) = (known_measures(check), input.whole());
+        let (inputs, width, mut found) = (source.inputs(), measures.len(), None);
+        let query = || {
+            let list: String = measures.iter().map(|it| format!("({}), ", it.sql)).collect();
+            let from = sql::from(compiled, &source.name(check), None);
+            format!("SELECT {list}count(*), ({}) {from}", compiled.terms[0].sql)
+        };
+        check.query(OF_BATCH.variant(inputs.len() as u64), query, &inputs, snapshot, &mut |row| {
+            let is_false = row.boolean(width + 1) == Some(false);
+            found = Some((row.count(width), is_false, cells(check, measures, row)));
+            true
+        });
+        found
+    };
+    attempt(read).ok()?
 }
 
 /// For the group whose keys `group` starts with.
@@ -91,13 +111,7 @@ pub fn of_group(check: &Check, compiled: &Compiled, group: Row) -> Vec<Cell> {
         let from = sql::from(compiled, &check.table.sql, Some(&narrowing));
         format!("{from} GROUP BY {}", sql::list(compiled.keys()))
     };
-    read(
-        check,
-        Purpose::Once,
-        from,
-        Inputs { rows: &[], parameters: Some(group) },
-        Snapshot::Latest,
-    )
+    read(check, from, Inputs { rows: &[], parameters: Some(group) }, Snapshot::Latest)
 }
 
 fn cell(name: &str, value: Value, sources: Vec<(u32, i16)>) -> Cell {
@@ -105,19 +119,27 @@ fn cell(name: &str, value: Value, sources: Vec<(u32, i16)>) -> Cell {
     Cell { column, value, essential: true, shown: None, sources, visible: false }
 }
 
-/// A figure that the form has worked out already.
-fn counted(check: &Check, compiled: &Compiled, value: Value) -> Vec<Cell> {
-    if let Some([known]) = check.measures.get().map(Vec::as_slice) {
-        return vec![cell(&known.name, value, known.sources.clone())];
+/// The one measure of a form that works its figure out itself. It is kept, since the history wants
+/// it for every batch.
+fn own_measure<'a>(
+    check: &'a Check,
+    compiled: &Compiled,
+    name: impl FnOnce() -> String,
+) -> Option<&'a Measure> {
+    if check.measures.get().is_none() {
+        let sources = attempt(|| sources(check, compiled, &trees(check).expressions())).ok()?;
+        _ = check.measures.set(vec![Measure { name: name(), sql: String::new(), sources }]);
     }
+    check.measures.get()?.first()
+}
+
+fn counted(check: &Check, compiled: &Compiled, value: Value) -> Vec<Cell> {
     let form = check.properties().name;
-    let name =
-        first_term(check).map_or_else(|| "count(*)".to_owned(), |term| format!("{form}({term})"));
-    let sources = || sources(check, compiled, &trees(check).expressions());
-    let Ok(sources) = attempt(sources) else { return Vec::new() };
-    let cells = vec![cell(&name, value, sources.clone())];
-    _ = check.measures.set(vec![Measure { name, sql: String::new(), sources }]);
-    cells
+    let name = || {
+        first_term(check).map_or_else(|| "count(*)".to_owned(), |term| format!("{form}({term})"))
+    };
+    let own = own_measure(check, compiled, name);
+    own.map(|own| cell(&own.name, value, own.sources.clone())).into_iter().collect()
 }
 
 /// As its author wrote it.
@@ -128,15 +150,15 @@ fn first_term(check: &Check) -> Option<String> {
 
 /// The baseline's figures come from the same columns as the batch's.
 fn drifted(check: &Check, compiled: &Compiled, drift: &Drift) -> Vec<Cell> {
-    let Ok(sources) = attempt(|| sources(check, compiled, &trees(check).expressions())) else {
+    let term = || first_term(check).unwrap_or_default();
+    let Some(Measure { name, sources, .. }) = own_measure(check, compiled, term) else {
         return Vec::new();
     };
     let number = |text: &String| {
         let text = cut(text, VALUE_CHARS, "...");
         text.parse().unwrap_or(Value::String(text))
     };
-    let term = first_term(check).unwrap_or_default();
-    let level = (term.as_str(), drift.level.as_ref().map_or(Value::Null, number));
+    let level = (name.as_str(), drift.level.as_ref().map_or(Value::Null, number));
     let figures = drift.figures.iter().map(|(name, text)| (*name, number(text)));
     [level].into_iter().chain(figures).map(|(name, it)| cell(name, it, sources.clone())).collect()
 }
@@ -144,31 +166,39 @@ fn drifted(check: &Check, compiled: &Compiled, drift: &Drift) -> Vec<Cell> {
 /// Nothing, if a measure raises: the condition may have been written so as to skip it.
 fn read(
     check: &Check,
-    purpose: Purpose,
     from: impl FnOnce() -> String,
     inputs: Inputs,
     snapshot: Snapshot,
 ) -> Vec<Cell> {
     let read = || {
-        if check.measures.get().is_none() {
-            _ = check.measures.set(measures(check));
-        }
-        let (measures, mut cells) = (check.measures.get().expect("just filled"), Vec::new());
+        let (measures, mut found) = (known_measures(check), Vec::new());
         if measures.is_empty() {
-            return cells;
+            return found;
         }
         let list = sql::numbered(measures.iter().map(|measure| &measure.sql), "m");
         let query = || format!("SELECT {list} {}", from());
-        check.query_with(purpose, query, inputs, snapshot, &mut |row| {
-            let cell = |(index, it): (usize, &Measure)| {
-                cell(&it.name, sample::value(row, index), it.sources.clone())
-            };
-            cells = check.under_own_settings(|| measures.iter().enumerate().map(cell).collect());
+        check.query_with(Purpose::Once, query, inputs, snapshot, &mut |row| {
+            found = cells(check, measures, row);
             true
         });
-        cells
+        found
     };
     attempt(read).unwrap_or_default()
+}
+
+/// From a row that starts with the measures.
+fn cells(check: &Check, measures: &[Measure], row: Row) -> Vec<Cell> {
+    let cell = |(index, it): (usize, &Measure)| {
+        cell(&it.name, sample::value(row, index), it.sources.clone())
+    };
+    check.under_own_settings(|| measures.iter().enumerate().map(cell).collect())
+}
+
+fn known_measures(check: &Check) -> &[Measure] {
+    if check.measures.get().is_none() {
+        _ = check.measures.set(measures(check));
+    }
+    check.measures.get().expect("just filled")
 }
 
 fn trees(check: &Check) -> Trees {

@@ -2,12 +2,13 @@
 
 use super::shared::aggregate;
 use crate::catalog::table::Table;
-use crate::check::Check;
 use crate::check::compiled::{Compiled, Term};
 use crate::check::delta::{Change, Summary};
 use crate::check::form::{Concern, Facts, Form, Input, Reach};
 use crate::check::locker::Locker;
+use crate::check::{Check, observed};
 use crate::error::{Result, SqlState};
+use crate::failures::history;
 use crate::pg::search::Violations;
 use crate::report::Verdict;
 use crate::rule::{
@@ -66,7 +67,13 @@ impl Form for PerBatch {
     }
 
     fn evaluate(&self, check: &Check, compiled: &Compiled, input: Input) -> Verdict {
-        aggregate::evaluate_condition(check, compiled, input)
+        // The history wants the values of every batch, which must not cost a second pass.
+        let wants_values = history::wants_values() && matches!(input, Input::Batch(_));
+        let both = wants_values.then(|| observed::with_condition(check, compiled, input));
+        let Some((rows, fails, observed)) = both.flatten() else {
+            return aggregate::evaluate_condition(check, compiled, input);
+        };
+        Verdict { observed, ..aggregate::condition_verdict(check, input, fails, rows) }
     }
 
     fn failing_rows_sql(&self, _: &Check, _: &Compiled) -> Option<String> {

@@ -123,6 +123,27 @@ fn history_has_every_batch_with_its_values() {
 }
 
 #[test]
+fn a_batch_is_read_once_for_its_verdict_and_its_values() {
+    let db = Db::new(&format!(
+        "{TABLE}; CREATE FUNCTION told(n int) RETURNS int STABLE LANGUAGE plpgsql
+                  AS $$BEGIN RAISE NOTICE 'read'; RETURN n; END$$"
+    ));
+    db.add("t", "per_batch(sum(told(n)) < 50)");
+    db.notice("INSERT INTO t VALUES (1, 7)");
+    becomes(&db, "SELECT observed::text FROM croft.history", &[r#"{"sum(told(n))": 7}"#]);
+}
+
+#[test]
+fn a_value_that_raises_decides_no_verdict() {
+    let rule = "per_batch(CASE WHEN count(*) < 9 THEN sum(n) > 0 ELSE (SELECT 1 / count(*) FROM p) > 0 END)";
+    let db = Db::new(&format!("{TABLE}; CREATE TABLE p (id int)"));
+    db.add("t", rule);
+    db.quiet("INSERT INTO t VALUES (1, 1)");
+    db.rejects("INSERT INTO t VALUES (1, 0)").says("false for the batch");
+    becomes(&db, "SELECT ok FROM croft.history ORDER BY at", &["t", "f"]);
+}
+
+#[test]
 fn an_audit_is_recorded_on_request_and_only_owners_see_values() {
     let db = Db::new(&format!("{TABLE}; INSERT INTO t VALUES (1, 5)"));
     db.add_with("t", "whole_table(max(n) > 9)", "name => 'a', not_valid => true");

@@ -49,6 +49,10 @@ pub fn verdict(check: &Check, input: Input, finding: Finding, failing: u64, rows
 pub fn evaluate_condition(check: &Check, compiled: &Compiled, input: Input) -> Verdict {
     let query = |source: &str| sql(compiled, &compiled.terms[0].sql, source);
     let (rows, fails) = measure(check, input, query, |row| row.boolean(1) == Some(false));
+    condition_verdict(check, input, fails, rows)
+}
+
+pub fn condition_verdict(check: &Check, input: Input, fails: bool, rows: u64) -> Verdict {
     // No one row is to blame, so all are; an empty batch still fails by one.
     verdict(check, input, Finding::Condition, if fails { rows.max(1) } else { 0 }, rows)
 }
