@@ -5,11 +5,12 @@ use crate::catalog::definition::QualifiedName;
 use crate::error::{Error, SqlState};
 use crate::manage::lifecycle;
 use crate::pg::call::Reply;
-use crate::pg::{Oid, export};
+use crate::pg::{Oid, export, transaction};
 
 export!(
     #[function(croft_reset_baseline)]
     fn reset_baseline(tbl: Oid, name: Option<String>) -> Reply {
+        transaction::require_writable(c"croft.reset_baseline()");
         lifecycle::reset_baseline(tbl, name.as_deref());
         Reply::Void
     }
@@ -37,6 +38,7 @@ export!(
             Error::new(SqlState::NO_PRIVILEGE, "only a dump's rows can be restored as baselines")
                 .raise()
         };
+        transaction::require_writable(c"croft.restore_baseline()");
         baselines::restore(&QualifiedName { schema, name }, pin_owner.as_deref(), &check, &levels);
         Reply::Void
     }

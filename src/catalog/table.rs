@@ -200,8 +200,17 @@ pub fn vet(relation: &Relation) -> Result<()> {
 }
 
 fn is_ours(table: Oid) -> bool {
-    let ours =
-        ["catalog", "commit_queue", "counters", "history_log", "failure_log", "pinned", "totals"];
+    let ours = [
+        "baseline_dump",
+        "baselines",
+        "catalog",
+        "commit_queue",
+        "counters",
+        "history_log",
+        "failure_log",
+        "pinned",
+        "totals",
+    ];
     ours.iter().any(|name| names::find_relation("croft", name) == Some(table))
 }
 

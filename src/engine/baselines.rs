@@ -126,7 +126,7 @@ pub fn before_commit() {
     additions.release(0, 0);
     transaction::with_snapshot(|| {
         let Some(baselines) = Baselines::open() else { return };
-        for (_, Addition { table, check, levels, .. }) in additions.0 {
+        for (_, Addition { table, check, name, levels, last, .. }) in additions.0 {
             if levels.is_empty() || relation::owner_of(table).is_none() {
                 continue;
             }
@@ -135,6 +135,8 @@ pub fn before_commit() {
                 && let Ok(limits) = Limits::of(check.rule())
             {
                 baselines.add(table, &check.definition.name, &Vec::from(levels), limits.last);
+            } else if target.plan.disabled.contains(&name) {
+                baselines.add(table, &name, &Vec::from(levels), last);
             }
         }
     });

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::bind;
 use super::editor::Editor;
 use crate::catalog::definition::Definition;
-use crate::catalog::table::open_owned;
+use crate::catalog::table::{open_owned, open_root};
 use crate::catalog::triggers::Stored;
 use crate::catalog::{needs, store};
 use crate::check::Check;
@@ -163,6 +163,8 @@ pub fn disable(table: Oid, name: Option<&str>) {
 
 /// It waits for the loads under way, whose levels would otherwise begin the new baseline.
 pub fn reset_baseline(table: Oid, name: Option<&str>) {
+    // A partition would seem to have no checks, and its loads would go on failing.
+    open_root(table);
     let editor = edit(table);
     let mut checks = select(&editor, name);
     checks.retain(|check| check.definition.bound.rule.form == DRIFT);

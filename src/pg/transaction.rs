@@ -1,6 +1,6 @@
 //! The transaction's life: its callbacks, what it holds open, and getting called at commit.
 
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr;
 
 use pgrx::pg_guard;
@@ -41,6 +41,12 @@ pub fn is_serializable() -> bool {
 pub fn transaction_id() -> u32 {
     // SAFETY: a transaction is open.
     unsafe { sys::GetCurrentTransactionId().into() }
+}
+
+/// For a command that writes with no query, which would have been refused by itself.
+pub fn require_writable(command: &CStr) {
+    // SAFETY: the name is only read.
+    unsafe { sys::PreventCommandIfReadOnly(command.as_ptr()) }
 }
 
 /// What `pg_current_xact_id_if_assigned()` gives.

@@ -130,6 +130,24 @@ fn a_reset_accepts_a_new_level() {
 }
 
 #[test]
+fn a_read_only_transaction_changes_no_baseline() {
+    let db = warm("");
+    db.run("SET default_transaction_read_only = on");
+    db.fails("SELECT croft.reset_baseline('t')").code("25006");
+    db.fails("SELECT croft.restore_baseline('public', 't', 'd', '{1}')").code("25006");
+    assert_eq!(levels(&db), "8 10 12");
+}
+
+#[test]
+fn a_reset_of_a_partition_names_its_root() {
+    let db = Db::new(
+        "CREATE TABLE t (a int) PARTITION BY LIST (a); CREATE TABLE part PARTITION OF t DEFAULT",
+    );
+    db.add("t", SIZE);
+    db.fails("SELECT croft.reset_baseline('part')").says("its checks are those of \"t\"");
+}
+
+#[test]
 fn a_baseline_follows_its_check_and_goes_with_it() {
     let db = warm("");
     db.run(&format!(r#"{}; SELECT croft.alter_check('t', 'd', '{{"name": "e"}}')"#, load(9)));
@@ -143,6 +161,21 @@ fn a_baseline_follows_its_check_and_goes_with_it() {
         db.run(&load(1));
         db.run(&format!("{}; {drop}", load(2)));
         assert_eq!(levels(&db), "", "{drop}");
+    }
+}
+
+#[test]
+fn a_batch_joins_although_its_transaction_goes_on_to_disable_the_check() {
+    let db = warm("");
+    db.run(&format!("{}; SELECT croft.disable_check('t'); {}", load(9), load(99)));
+    assert_eq!(levels(&db), "8 10 12 9");
+}
+
+#[test]
+fn the_tables_of_baselines_take_no_checks() {
+    let db = Db::new("CREATE TABLE t (a int)");
+    for table in ["croft.baselines", "croft.baseline_dump"] {
+        db.admin().fails(&add_check(table, "row_count(max => 1)", "")).says("a system table");
     }
 }
 
