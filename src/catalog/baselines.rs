@@ -27,10 +27,10 @@ pub fn clear(table: Oid, name: Option<&str>) {
 
 /// Of the checks that the catalog knows, but for those in `keep`. A restore brings a baseline before
 /// its check, and that one must stay.
-pub fn forget_except(table: Oid, keep: &Vec<&str>) {
+pub fn forget_except(table: Oid, keep: Vec<&str>) {
     let sql = "SELECT name FROM croft.catalog
                WHERE tbl = $1::oid AND name <> ALL ($2::text[]) AND definition #> '{bound,rule}' ? 'drift'";
-    query(sql, &[&table, keep]).iter().for_each(|gone| clear(table, Some(gone.text(0))));
+    query(sql, &[&table, &keep]).iter().for_each(|gone| clear(table, Some(gone.text(0))));
 }
 
 pub fn rename(table: Oid, old: &str, new: &str) {

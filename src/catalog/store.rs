@@ -111,7 +111,7 @@ pub fn track_index(table: Oid, definition: &Definition) {
 /// they were watching.
 pub fn forget_except(table: Oid, keep: &[Stored]) -> Vec<Oid> {
     let names = keep.iter().map(|check| check.definition.name.as_str()).collect();
-    baselines::forget_except(table, &names);
+    baselines::forget_except(table, names);
     unrecord_except(table, keep)
 }
 
