@@ -288,6 +288,10 @@ impl Scene {
             }
             self.db.run("SELECT * FROM croft.checks");
         }
+        // A pin would hand this table's checks to the next one.
+        if made && call.contains("mark_pinned") {
+            self.tries("SELECT croft.unpin('mine')");
+        }
         let kind = if relation.contains("VIEW") { "VIEW" } else { "TABLE" };
         self.stranger
             .run(&format!("DROP {kind} mine CASCADE; DROP TABLE IF EXISTS mine_quarantine"));

@@ -1,5 +1,5 @@
-//! Batch forms that judge a transaction, against the same ones judging each statement, and `drift`
-//! against a fixed bound.
+//! Batch forms that judge a transaction, against the same ones judging each statement, `drift`
+//! against a fixed bound, and what a long run of batches leaves behind.
 
 use crate::line::{Group, Line};
 use crate::options::Scale;
@@ -15,7 +15,7 @@ const RULES: [(&str, &str); 3] = [
 ];
 
 pub fn groups(scale: Scale) -> Vec<Group> {
-    vec![deferred(scale), drift(scale.of(1_000_000))]
+    vec![deferred(scale), drift(scale.of(1_000_000)), history(scale.of(100_000))]
 }
 
 fn drift(rows: u64) -> Group {
@@ -28,6 +28,35 @@ fn drift(rows: u64) -> Group {
     let theirs = with("per_batch(count(*) > 0)").labelled("per_batch");
     let work = format!("COPY of {} rows under drift", thousands(rows));
     Group::new(5, [Line::time("drift", &work, &ours, &theirs).at_most(1.10)])
+}
+
+fn history(fewer: u64) -> Group {
+    let (rule, rows) = RULES[1];
+    let bounded =
+        "SELECT count(*) BETWEEN 1 AND current_setting('croft_checks.failure_log_size')::int
+                   FROM croft.history";
+    let side = |batches: u64| {
+        let batch = "INSERT INTO landing VALUES (i, 1, 1, 'a'); COMMIT";
+        let side = Side {
+            reset: vec!["TRUNCATE landing".to_owned()],
+            work: Work::quiet(in_server(1, batches, batch)),
+            verify: vec![
+                Step::count("landing", batches),
+                Step::value(bounded, "t"),
+                Step::count("croft.stats", 1),
+            ],
+            ..Side::default()
+        };
+        let breach = format!("INSERT INTO landing VALUES {rows}");
+        side.then(
+            "CREATE UNLOGGED TABLE landing (id int, customer int, total numeric, status text)",
+        )
+        .check("landing", rule, "")
+        .proved_by([Step::new(breach, Expect::rejected_by(rule))])
+    };
+    let work = format!("{} batches, each noted in croft.history", thousands(10 * fewer));
+    let peer = side(fewer).labelled(&format!("{} batches", thousands(fewer)));
+    Group::new(1, [Line::time("tenfold-history", &work, &side(10 * fewer), &peer).at_most(12.0)])
 }
 
 fn deferred(scale: Scale) -> Group {
