@@ -52,6 +52,12 @@ fn shape_of(relation: &Relation) -> Shape {
             (_, "jsonb_out") => Kind::Jsonb,
             (_, "float4out") => Kind::Real,
             (_, "int2out" | "int4out" | "int8out" | "float8out" | "numeric_out") => Kind::Number,
+            (_, "bpcharout") => Kind::Padded,
+            (_, "cash_out") => Kind::Money,
+            (_, "byteaout") => Kind::Bytes,
+            (_, "date_out") => Kind::Date,
+            (_, "timestamp_out") => Kind::Timestamp,
+            (_, "timestamptz_out") => Kind::TimestampTz,
             ("S", _) => Kind::Text,
             _ => Kind::Other,
         };

@@ -286,7 +286,7 @@ impl Field {
             (_, Value::Number(_)) if self.is_json() => ordered(JsonType::Number),
             (_, Value::String(_)) if self.is_json() => ordered(JsonType::String),
             // Left bare, so that it is refused: as text, "10" would be below "9".
-            (_, Value::Number(_)) if self.0.kind == Kind::Text => {
+            (_, Value::Number(_)) if self.0.kind.is_text() => {
                 format!("{sql} {operator} {value}")
             }
             (_, Value::Number(_) | Value::String(_)) => format!("{sql} {operator} {literal}"),

@@ -12,6 +12,7 @@ mod faucet;
 pub mod header;
 mod import;
 mod odcs;
+mod pattern;
 mod shape;
 mod sql;
 mod syncdb;

@@ -10,12 +10,26 @@ use crate::rule::quote_name;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
     Text,
+    /// `char(n)`, whose padding a pattern would see.
+    Padded,
     Number,
     /// `real`, whose 0.1 is above the bare number 0.1.
     Real,
+    /// It compares with no number, and reads strings by `lc_monetary`.
+    Money,
+    Bytes,
+    Date,
+    Timestamp,
+    TimestampTz,
     Json,
     Jsonb,
     Other,
+}
+
+impl Kind {
+    pub fn is_text(self) -> bool {
+        matches!(self, Self::Text | Self::Padded)
+    }
 }
 
 pub struct Shape {
@@ -74,6 +88,23 @@ impl Column {
         }
     }
 
+    /// What to compare with a bound or a set: money as a number, and anything else as it is.
+    pub fn comparable(&self) -> Self {
+        match self.kind {
+            Kind::Money => Self { sql: format!("{}::numeric", self.sql), kind: Kind::Number },
+            _ => self.clone(),
+        }
+    }
+
+    /// In bytes for bytea, and otherwise in the characters of [`Self::as_text`].
+    pub fn length(&self) -> String {
+        match self.kind {
+            Kind::Bytes => format!("octet_length({})", self.sql),
+            _ => format!("char_length({})", self.as_text()),
+        }
+    }
+
+    /// Without the padding of `char(n)`.
     pub fn as_text(&self) -> String {
         match self.kind {
             Kind::Text => self.sql.clone(),

@@ -41,8 +41,10 @@ pub fn rule(option: &str, options: &Value, column: &Column) -> Result<String> {
     let sql = &column.sql;
     let number = || number(options.required(option)?);
     let compare = |operator: &str| match column.kind {
-        Kind::Text => Err(cannot("the column is text, where \"10\" is below \"9\"")),
-        Kind::Other if is_in_own_notation(options.required(option)?, options) => {
+        Kind::Text | Kind::Padded => Err(cannot("the column is text, where \"10\" is below \"9\"")),
+        Kind::Other | Kind::Date | Kind::Timestamp | Kind::TimestampTz
+            if is_in_own_notation(options.required(option)?, options) =>
+        {
             Err(cannot("its day and month could be misread; write it like 2020-12-31"))
         }
         _ => Ok(format!("{sql} {operator} {}", column.literal(options.required(option)?))),
@@ -68,7 +70,7 @@ pub fn rule(option: &str, options: &Value, column: &Column) -> Result<String> {
         "minitems" => Ok(format!("{items} >= {}", number()?)),
         "maxitems" => Ok(format!("{items} <= {}", number()?)),
         "pattern" => Ok(matching(column, options.required(option)?)),
-        "format" if column.kind == Kind::Text => {
+        "format" if column.kind.is_text() => {
             Err(cannot("a format has no exact definition; give a pattern"))
         }
         "format" | "timezone" | "defaulttimezone" => {
