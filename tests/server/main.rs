@@ -76,6 +76,7 @@ mod samples;
 mod shop;
 mod shortcuts;
 mod spec_imports;
+mod spec_odcs;
 mod spec_properties;
 mod spec_sources;
 mod specs;

@@ -1,11 +1,18 @@
 //! The Open Data Contract Standard, version 3: the table's object and its properties.
 
+mod field;
+mod keys;
 mod options;
+mod property;
 mod quality;
+mod query;
 mod relationships;
+mod values;
 
 use serde_json::Value;
 
+use self::field::Field;
+use self::property::Property;
 use super::Shape;
 use super::croft::key_checks;
 use super::import::{Import, Target, cannot};
@@ -13,20 +20,6 @@ use super::shape::Column;
 use super::yaml::Mapping;
 use crate::error::{Error, Result, shorten};
 use crate::rule::Request;
-
-const OBJECT_KEYS: [&str; 4] = ["physicalName", "properties", "quality", "relationships"];
-const PROPERTY_KEYS: [&str; 10] = [
-    "physicalName",
-    "primaryKey",
-    "primaryKeyPosition",
-    "required",
-    "unique",
-    "enum",
-    "logicalTypeOptions",
-    "quality",
-    "relationships",
-    "properties",
-];
 
 /// The contract, and its object that is the table.
 #[derive(Clone, Copy)]
@@ -46,13 +39,13 @@ pub fn read(document: &Value, target: Target, import: &mut Import) -> Result<()>
             import.add("primaryKey", Ok(request), target)?;
         }
     }
-    for (index, property) in properties.iter().enumerate() {
-        let name = property.refuse_misspelt(&PROPERTY_KEYS).and_then(|()| physical_name(property));
-        let name = shape.name_of(shape.at(&format!("properties[{index}]"), name)?);
-        contract.read_property(property, &name, &key, import)?;
-        contract.read_lists(property, Some(&name), import)?;
+    for (index, keys) in properties.iter().enumerate() {
+        let name = shape.name_of(shape.at(&format!("properties[{index}]"), physical_name(keys))?);
+        let field = shape.column(&name).map(Field::new);
+        let property = Property { keys, label: shorten(&name), field, column: Some(&name) };
+        property.read(contract, &key, import)?;
     }
-    contract.read_lists(contract.object, None, import)?;
+    contract.read_lists(import)?;
     if document.has("slaProperties") {
         let why = cannot("service levels are not about a table's rows");
         import.add("slaProperties", Err(why), target)?;
@@ -76,10 +69,14 @@ fn table_name(object: &Value) -> Result<(Option<&str>, &str)> {
     })
 }
 
+fn is_key(property: &Value) -> Result<bool> {
+    Ok(property.flag("primaryKey")?.or(property.flag("isPrimaryKey")?) == Some(true))
+}
+
 fn primary_key(properties: &[Value], shape: &Shape) -> Result<Vec<String>> {
     let mut key = Vec::new();
     for property in properties {
-        if property.flag("primaryKey")? == Some(true) {
+        if is_key(property)? {
             let position = property.text("primaryKeyPosition")?;
             let position = position.and_then(|text| text.parse().ok()).unwrap_or(u32::MAX);
             key.push((position, shape.name_of(physical_name(property)?)));
@@ -98,14 +95,15 @@ impl<'a> Contract<'a> {
                 "its apiVersion is {version}, and only v3 is read"
             )));
         }
-        document.refuse_misspelt(&["schema", "$schema"])?;
+        keys::CONTRACT.refuse_misspelt(document)?;
         let objects = document.list("schema")?;
         let named = |name_of: fn(&Value) -> Result<&str>| {
-            let named = objects.iter().map(|object| Ok((name_of(object)?, object)));
-            target.entries(named.collect::<Result<_>>()?)
+            let named = objects.iter().filter_map(|object| Some((name_of(object).ok()?, object)));
+            target.entries(named.collect())
         };
-        let mut found = named(|object| Ok(table_name(object)?.1))
-            .or_else(|error| named(|object| object.required("name")).or(Err(error)))?;
+        let mut found = named(|object| Ok(table_name(object)?.1)).or_else(|error| {
+            named(physical_name).or_else(|_| named(|object| object.required("name"))).or(Err(error))
+        })?;
         if found.len() > 1 {
             let here = Some(target.shape.schema.as_str());
             found.retain(|object| table_name(object).is_ok_and(|(schema, _)| schema == here));
@@ -113,56 +111,21 @@ impl<'a> Contract<'a> {
         let [object] = found[..] else {
             return Err(Error::invalid("it has several entries named like the table"));
         };
-        object.refuse_misspelt(&OBJECT_KEYS)?;
+        keys::OBJECT.refuse_misspelt(object)?;
         Ok(Self { objects, object, target })
     }
 
-    /// What the property's own keys ask for.
-    fn read_property(
-        &self,
-        property: &Value,
-        name: &str,
-        key: &[String],
-        import: &mut Import,
-    ) -> Result<()> {
-        let (shape, subject) = (self.target.shape, shorten(name));
-        let mut add = |what: &str, rule: &dyn Fn(&Column) -> Result<String>| {
-            let request = shape.column(name).and_then(|column| rule(&column)).map(Request::new);
-            import.add(&format!("{what} on {subject}"), request, self.target)
-        };
-        let is_set = |flag| Ok(shape.at(&subject, property.flag(flag))? == Some(true));
-        if is_set("required")? && !key.iter().any(|each| each == name) {
-            add("required", &|column| Ok(format!("not_null({})", column.sql)))?;
-        }
-        if is_set("unique")? && key != [name] {
-            add("unique", &|column| Ok(format!("unique({})", column.sql)))?;
-        }
-        if property.has("enum") {
-            add("enum", &|column| options::enumeration(property, column))?;
-        }
-        let settings = property.member("logicalTypeOptions");
-        for option in shape.at(&subject, options::given(settings))? {
-            add(option, &|column| options::rule(option, settings, column))?;
-        }
-        for nested in ["properties", "items", "map"] {
-            if property.has(nested) {
-                add(nested, &|_| Err(cannot("what is inside a value is not read")))?;
-            }
-        }
-        Ok(())
-    }
-
-    /// `holder` is the object, or the property of `column`.
-    fn read_lists(&self, holder: &Value, column: Option<&str>, import: &mut Import) -> Result<()> {
+    /// What the object asks for beside its properties.
+    fn read_lists(&self, import: &mut Import) -> Result<()> {
         let shape = self.target.shape;
-        let subject = shorten(column.unwrap_or(&shape.name));
-        for item in shape.at(&subject, holder.list("relationships"))? {
-            let request = relationships::rule(item, column, *self).map(Request::new);
+        let subject = shorten(&shape.name);
+        for item in shape.at(&subject, self.object.list("relationships"))? {
+            let request = relationships::rule(item, None, *self).map(Request::new);
             import.add(&format!("relationship on {subject}"), request, self.target)?;
         }
-        for item in shape.at(&subject, holder.list("quality"))? {
+        for item in shape.at(&subject, self.object.list("quality"))? {
             let what = format!("{} on {subject}", quality::label(item));
-            import.add(&what, quality::request(item, column, *self), self.target)?;
+            import.add(&what, quality::request(item, None, *self), self.target)?;
         }
         Ok(())
     }
@@ -214,10 +177,10 @@ schema:
                 "unique(id, email)",
                 "not_null(id, email)",
                 "id > 0",
+                "id BETWEEN -2147483648 AND 2147483647",
                 "id IN (SELECT parent.no FROM crm.customers parent)",
                 "warn whole_table(100.0 * (count(*) FILTER (WHERE id IS NULL)) / nullif(count(*), 0) < 1)",
                 "min_rows(10)",
-                "format on id: it describes a notation, which the column's type settles",
                 "text on orders: it is prose",
             ]
         );

@@ -2,25 +2,17 @@
 
 use serde_json::Value;
 
+use super::field::Field;
+use super::keys;
+use super::values::{literal, number};
 use crate::error::{Error, Result};
 use crate::spec::Kind;
 use crate::spec::import::cannot;
-use crate::spec::shape::Column;
-use crate::spec::sql::{self, is_number};
+use crate::spec::sql::string;
 use crate::spec::yaml::Mapping;
 
-const TRANSLATED: [&str; 10] = [
-    "minimum",
-    "maximum",
-    "exclusiveMinimum",
-    "exclusiveMaximum",
-    "multipleOf",
-    "minLength",
-    "maxLength",
-    "pattern",
-    "minItems",
-    "maxItems",
-];
+const UUID: &str = "^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$";
+const OCTET: &str = "(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])";
 
 /// The options that each ask for a check. In v3.0 `exclusiveMinimum` was a flag on `minimum`.
 pub fn given(options: &Value) -> Result<Vec<&str>> {
@@ -30,114 +22,118 @@ pub fn given(options: &Value) -> Result<Vec<&str>> {
             _ => Err(Error::invalid("\"logicalTypeOptions\" must be a mapping")),
         };
     };
-    options.refuse_misspelt(&TRANSLATED)?;
-    let is_flag =
-        |key: &str| key.to_ascii_lowercase().starts_with("exclusivem") && options.flag(key).is_ok();
-    let asking = members.iter().filter(|(key, value)| !value.is_null() && !is_flag(key));
+    keys::OPTIONS.refuse_misspelt(options)?;
+    let asks = |key: &str| match key.to_ascii_lowercase().as_str() {
+        "exclusiveminimum" | "exclusivemaximum" => options.flag(key).is_err(),
+        "uniqueitems" => options.flag(key) != Ok(Some(false)),
+        "defaulttimezone" => false,
+        _ => true,
+    };
+    let asking = members.iter().filter(|(key, value)| !value.is_null() && asks(key));
     Ok(asking.map(|(key, _)| key.as_str()).collect())
 }
 
-pub fn rule(option: &str, options: &Value, column: &Column) -> Result<String> {
-    let sql = &column.sql;
-    let number = || number(options.required(option)?);
-    let compare = |operator: &str| match column.kind {
-        Kind::Text | Kind::Padded => Err(cannot("the column is text, where \"10\" is below \"9\"")),
-        Kind::Other | Kind::Date | Kind::Timestamp | Kind::TimestampTz
-            if is_in_own_notation(options.required(option)?, options) =>
-        {
-            Err(cannot("its day and month could be misread; write it like 2020-12-31"))
+pub fn rule(option: &str, options: &Value, field: &Field) -> Result<String> {
+    let limit = || number(options.required(option)?);
+    let compare = |operator: &str| {
+        let (column, bound) = (field.ordered(), options.required(option)?);
+        if column.kind.is_text() {
+            return Err(cannot("the column is text, where \"10\" is below \"9\""));
         }
-        _ => Ok(format!("{sql} {operator} {}", column.literal(options.required(option)?))),
+        if matches!(field.column.kind, Kind::Json | Kind::Jsonb) && number(bound).is_err() {
+            return Err(cannot("inside a value, only numbers have bounds"));
+        }
+        Ok(format!("{} {operator} {}", column.sql, literal(&column, bound, options)?))
     };
     let is_set = |flag| options.flag(flag) == Ok(Some(true));
-    let length = format!("char_length({})", column.as_text());
-    let items = match column.kind {
-        Kind::Json | Kind::Jsonb => {
-            format!(
-                "CASE jsonb_typeof({sql}::jsonb) WHEN 'array' THEN jsonb_array_length({sql}::jsonb) END"
-            )
+    let members =
+        || field.when("object", |json| format!("(SELECT count(*) FROM jsonb_object_keys({json}))"));
+    let condition = match option.to_ascii_lowercase().as_str() {
+        "minimum" if !is_set("exclusiveMinimum") => compare(">=")?,
+        "maximum" if !is_set("exclusiveMaximum") => compare("<=")?,
+        "minimum" | "exclusiveminimum" => compare(">")?,
+        "maximum" | "exclusivemaximum" => compare("<")?,
+        "multipleof" => multiple_of(field, &limit()?)?,
+        "minlength" => format!("{} >= {}", field.text().length(), limit()?),
+        "maxlength" => format!("{} <= {}", field.text().length(), limit()?),
+        "minitems" => format!("{} >= {}", items(field), limit()?),
+        "maxitems" => format!("{} <= {}", items(field), limit()?),
+        "uniqueitems" => {
+            options.flag(option)?;
+            let all_differ = "count(*) = count(DISTINCT item.value)";
+            field.when("array", |json| {
+                format!("(SELECT {all_differ} FROM jsonb_array_elements({json}) item)")
+            })?
         }
-        _ => format!("cardinality({sql})"),
+        "minproperties" => format!("{} >= {}", members()?, limit()?),
+        "maxproperties" => format!("{} <= {}", members()?, limit()?),
+        "required" => {
+            let names = options.texts(option).map_err(|_| cannot("it is not a list of names"))?;
+            let names = names.into_iter().map(string).collect::<Vec<_>>().join(", ");
+            field.when("object", |json| format!("{json} ?& ARRAY[{names}]::text[]"))?
+        }
+        "enum" => return enumeration(options, options, field),
+        "pattern" => field.matching(options.required(option)?)?,
+        "format" => in_format(field, options.member(option).as_str().unwrap_or_default())?,
+        "timezone" => return Err(notation()),
+        _ => return Err(cannot("no rule stands for this option")),
     };
-    match option.to_ascii_lowercase().as_str() {
-        "minimum" if !is_set("exclusiveMinimum") => compare(">="),
-        "maximum" if !is_set("exclusiveMaximum") => compare("<="),
-        "minimum" | "exclusiveminimum" => compare(">"),
-        "maximum" | "exclusivemaximum" => compare("<"),
-        "multipleof" => Ok(format!("mod({sql}::numeric, {}) = 0", number()?)),
-        "minlength" => Ok(format!("{length} >= {}", number()?)),
-        "maxlength" => Ok(format!("{length} <= {}", number()?)),
-        "minitems" => Ok(format!("{items} >= {}", number()?)),
-        "maxitems" => Ok(format!("{items} <= {}", number()?)),
-        "pattern" => Ok(matching(column, options.required(option)?)),
-        "format" if column.kind.is_text() => {
-            Err(cannot("a format has no exact definition; give a pattern"))
-        }
-        "format" | "timezone" | "defaulttimezone" => {
-            Err(cannot("it describes a notation, which the column's type settles"))
-        }
-        _ => Err(cannot("no rule stands for this option")),
+    Ok(field.everywhere(condition))
+}
+
+fn notation() -> Error {
+    cannot("it describes a notation, which the column's type settles")
+}
+
+fn multiple_of(field: &Field, step: &str) -> Result<String> {
+    if step.parse() == Ok(0.0) {
+        return Err(Error::invalid("it must not be 0"));
+    }
+    let column = field.ordered();
+    // Cast directly, a real keeps only six digits.
+    let exact = if column.kind == Kind::Real { column.as_text() } else { column.sql };
+    Ok(format!("mod({exact}::numeric, {step}) = 0"))
+}
+
+fn items(field: &Field) -> String {
+    let sql = &field.column.sql;
+    let json = match field.column.kind {
+        _ if field.is_inside => sql.clone(),
+        Kind::Json | Kind::Jsonb => format!("{sql}::jsonb"),
+        _ => return format!("cardinality({sql})"),
+    };
+    format!("CASE jsonb_typeof({json}) WHEN 'array' THEN jsonb_array_length({json}) END")
+}
+
+fn in_format(field: &Field, format: &str) -> Result<String> {
+    let (format, ordered, text) = (format.to_ascii_lowercase(), field.ordered(), field.text());
+    if let (Some((min, max)), Kind::Number) = (integer_range(&format), ordered.kind) {
+        return Ok(format!("{} BETWEEN {min} AND {max}", ordered.sql));
+    }
+    let pattern = match format.as_str() {
+        _ if !text.kind.is_text() => return Err(notation()),
+        "uuid" => UUID.to_owned(),
+        "ipv4" => format!("^{OCTET}([.]{OCTET}){{3}}$"),
+        _ => return Err(cannot("this format has no exact definition; give a pattern")),
+    };
+    Ok(format!("{} ~ '{pattern}'", text.as_text()))
+}
+
+/// The standard names integers as Rust does.
+fn integer_range(format: &str) -> Option<(i128, u128)> {
+    let (sign, bits) = format.split_at_checked(1)?;
+    let unused =
+        128 - bits.parse::<u32>().ok().filter(|bits| [8, 16, 32, 64, 128].contains(bits))?;
+    match sign {
+        "i" => Some((i128::MIN >> unused, u128::MAX >> 1 >> unused)),
+        "u" => Some((0, u128::MAX >> unused)),
+        _ => None,
     }
 }
 
-/// Whether a date is written in its property's `format`, and that is not year, month, day.
-fn is_in_own_notation(date: &str, options: &Value) -> bool {
-    let format = options.member("format").as_str().unwrap_or_default();
-    let (Some(month), Some(day)) = (format.find('M'), format.find(['d', 'D'])) else {
-        return false;
-    };
-    let starts_with_year = date.bytes().take_while(u8::is_ascii_digit).count() >= 4;
-    let year_first = format.starts_with(['y', 'Y', 'u']);
-    let looks_like_iso = starts_with_year && date.get(4..5) == Some("-");
-    if year_first { !starts_with_year || day < month } else { !looks_like_iso }
-}
-
-/// Its entries are values, or mappings that hold one.
-pub fn enumeration(property: &Value, column: &Column) -> Result<String> {
-    let entries = property.list("enum")?.iter().filter(|entry| !entry.is_null());
+/// The entries of `holder`'s `enum` are values, or mappings that hold one.
+pub fn enumeration(holder: &Value, options: &Value, field: &Field) -> Result<String> {
+    let entries = holder.list("enum")?.iter().filter(|entry| !entry.is_null());
     let values = entries.map(|entry| entry.as_str().map_or_else(|| entry.required("value"), Ok));
-    among(column, &values.collect::<Result<Vec<_>>>()?)
-}
-
-pub fn among(column: &Column, values: &[&str]) -> Result<String> {
-    let literals: Vec<String> = values.iter().map(|value| column.literal(value)).collect();
-    match literals.is_empty() {
-        true => Err(Error::invalid("it must list at least one value")),
-        false => Ok(format!("{} IN ({})", column.sql, literals.join(", "))),
-    }
-}
-
-pub fn matching(column: &Column, pattern: &str) -> String {
-    format!("{} ~ {}", column.as_text(), sql::pattern(pattern))
-}
-
-pub fn number(text: &str) -> Result<String> {
-    let plain = text.trim_start_matches('+').replace('_', "");
-    match is_number(&plain) {
-        true => Ok(plain),
-        false => Err(Error::invalid(format!("\"{text}\" is not a number"))),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_date_bound_is_translated_only_if_it_cannot_be_misread() {
-        let day = Column { sql: "day".to_owned(), kind: Kind::Other };
-        for (format, date, translated) in [
-            ("yyyy-MM-dd", "2020-02-01", true),
-            ("yyyyMMdd", "20200201", true),
-            ("dd/MM/yyyy", "2020-02-01", true),
-            ("HH:mm:ss", "08:00:00", true),
-            ("dd/MM/yyyy", "01/02/2020", false),
-            ("ddMMyyyy", "01022020", false),
-            ("yy-MM-dd", "12-02-01", false),
-            ("yyyy-dd-MM", "2020-01-02", false),
-        ] {
-            let options = serde_json::json!({"format": format, "minimum": date});
-            assert_eq!(rule("minimum", &options, &day).is_ok(), translated, "{format} {date}");
-        }
-    }
+    Ok(field.everywhere(field.among(&values.collect::<Result<Vec<_>>>()?, options)?))
 }

@@ -41,6 +41,9 @@ pub fn rule(relationship: &Value, column: Option<&str>, contract: Contract) -> R
         }
     };
     let to = ends("to")?;
+    if column.is_some() && to.len() > 1 {
+        return Err(cannot("it leads from one property to several"));
+    }
     if to.len() != from.len() || to.iter().any(|end| end.table != to[0].table) {
         return Err(Error::invalid(
             "\"to\" must name as many properties as \"from\", all of one object",
@@ -51,7 +54,8 @@ pub fn rule(relationship: &Value, column: Option<&str>, contract: Contract) -> R
     Ok(references(&from, &table, &to, None))
 }
 
-/// `object.property` goes by names, and `schema/object/properties/property` by ids.
+/// `object.property` goes by names, and `schema/object/properties/property` by ids, or else
+/// by names too.
 fn follow<'a>(path: &'a str, objects: &'a [Value]) -> Result<End<'a>> {
     let steps: Vec<&str> = path.trim_start_matches(['#', '/']).split(['/', '.']).collect();
     let (by, object_label, property_label) = match steps[..] {
@@ -59,7 +63,10 @@ fn follow<'a>(path: &'a str, objects: &'a [Value]) -> Result<End<'a>> {
         [object, property] if !path.contains(['#', '/']) => ("name", object, property),
         _ => return Err(cannot(format!("{path} is nested, or in another contract"))),
     };
-    let find = |list: &'a [Value], label: &str| list.iter().find(|each| each.member(by) == label);
+    let find = |list: &'a [Value], label: &str| {
+        let named = |key| list.iter().find(|each| each.member(key) == label);
+        [by, "name", "physicalName"].into_iter().find_map(named)
+    };
     let object = find(objects, object_label);
     let property = object.and_then(|object| find(object.list("properties").ok()?, property_label));
     if by == "id" && property.is_none() {
