@@ -185,3 +185,18 @@ fn the_whole_row_has_the_tables_type_beside_a_subquery() {
         db.rejects("INSERT INTO t VALUES (2)").by(&name);
     }
 }
+
+#[test]
+fn a_subquery_may_stand_anywhere_in_a_case_with_an_operand() {
+    for rule in [
+        "CASE n WHEN 1 THEN (SELECT max(v) FROM limits) > 0 END",
+        "CASE n WHEN (SELECT min(v) + 1 FROM limits) THEN false END",
+        "CASE (SELECT max(v) FROM limits) WHEN 0 THEN n <> 1 END",
+        "CASE n WHEN 2 THEN true ELSE (SELECT max(v) FROM limits) > 0 END",
+    ] {
+        let db = Db::new("CREATE TABLE t (n int); CREATE TABLE limits AS SELECT 5 AS v");
+        db.run(&format!("SELECT croft.add_check('t', {}, guard => true)", lit(rule)));
+        db.run("INSERT INTO t VALUES (1)");
+        db.rejects("UPDATE limits SET v = 0");
+    }
+}

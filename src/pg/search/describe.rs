@@ -312,6 +312,13 @@ impl Describer {
                 arms.push((None, self.expr(case.defresult.cast())));
                 return Expr::Case(arms);
             }
+            // `CASE x WHEN`. The server's walker cannot start at an arm, so the arms are opened.
+            if let Some(case) = cast::<sys::CaseExpr>(node, NodeTag::T_CaseExpr) {
+                let arms = items::<sys::CaseWhen>(case.args).into_iter();
+                let parts = arms.flat_map(|arm| [(*arm).expr, (*arm).result]);
+                let parts = parts.chain([case.arg, case.defresult]);
+                return self.opaque(parts.map(|part| part.cast()).collect());
+            }
             if let Some(test) = cast::<sys::OpExpr>(node, NodeTag::T_OpExpr)
                 && let Some(left_is_smaller) = compare::left_is_smaller(test)
             {
