@@ -14,6 +14,7 @@ mod commit_time;
 mod conservation;
 mod copied_triggers;
 mod corpus;
+mod dbt_imports;
 mod ddl_locks;
 mod ddl_reach;
 mod demo;

@@ -157,12 +157,6 @@ fn each_dbt_test_keeps_its_meaning() {
         ),
         ("dbt_utils.not_empty_string: {column_name: state}", "state", "('a'), (NULL)", "('  ')"),
         (
-            "dbt_utils.unique_combination_of_columns: {combination_of_columns: [id, state]}",
-            "id, state",
-            "(1, 'a'), (1, 'b')",
-            "(1, 'a'), (1, 'a')",
-        ),
-        (
             "dbt_utils.at_least_one: {column_name: state, group_by_columns: [id]}",
             "id, state",
             "(1, 'a'), (1, NULL)",
@@ -253,7 +247,7 @@ fn what_has_no_rule_is_listed_as_skipped() {
         (dbt("dbt_utils.recency: {field: id}"), "time"),
         (dbt("not_nul"), "did you mean \"not_null\""),
         (dbt("unique: {column_name: id, config: {enabled: false}}"), "not enabled"),
-        (dbt("unique: {column_name: id, config: {error_if: '> 9'}}"), "error_if"),
+        (dbt("unique: {column_name: id, config: {fail_calc: sum(id)}}"), "fail_calc"),
         (dbt("unique: {column_name: id, where: \"id > {{ var('n') }}\"}"), "Jinja"),
         (dbt("unique: {column_name: id, where: now() > '2020-01-01'}"), "immutable"),
         (dbt("unique: {column_name: id, ignore_case: true}"), "ignore_case"),

@@ -2,11 +2,16 @@
 
 use serde_json::{Map, Value};
 
-use super::{Project, is_template, rules};
+use super::meaning::Threshold;
+use super::reader::Reader;
+use super::{Project, is_template, known};
 use crate::error::{Error, Result};
 use crate::rule::{OnFailure, Request};
 use crate::spec::import::cannot;
 use crate::spec::yaml::Mapping;
+
+/// Past this, a test's further checks take default names.
+const MAX_NAME: usize = 63;
 
 /// The keys that any test may have beside its own arguments.
 pub const SETTINGS: [&str; 10] = [
@@ -75,63 +80,78 @@ impl<'a> Test<'a> {
                 }
             }
         }
+        // Only under `arguments` does it win over the column that the test is listed under.
+        if column.is_some() && !body.member("arguments").has("column_name") {
+            settings.remove("column_name");
+        }
         settings.retain(|key, _| !["arguments", "config"].contains(&key.as_str()));
         Ok(Self { kind, settings: Value::Object(settings), column })
     }
 
-    pub fn request(&self, project: Project) -> Result<Request> {
+    /// The checks that block where dbt fails, and those that warn where it warns.
+    pub fn requests(&self, project: Project) -> Result<Vec<Request>> {
         let settings = &self.settings;
-        if let Some(key) = self.templated_key() {
-            return Err(cannot(format!("its {key} uses Jinja")));
+        if settings.text("enabled")?.is_some_and(is_template) {
+            return Err(cannot("its enabled uses Jinja"));
         }
         if settings.flag("enabled")? == Some(false) {
             return Err(cannot("it is not enabled"));
         }
-        let mut request = rules::translate(self, project)?;
-        request.options.on_failure = self.on_failure()?;
-        request.name = settings.text("name")?.map(str::to_owned);
-        request.filter = match (settings.text("where")?, request.filter) {
-            (Some(one), Some(other)) => Some(format!("({}) AND ({other})", one.trim())),
-            (one, other) => one.map(str::to_owned).or(other),
-        };
-        Ok(request)
+        let known = known::find(self.kind)?;
+        if let Some(key) = self.templated_key() {
+            return Err(cannot(format!("its {key} uses Jinja")));
+        }
+        known.admit_arguments(settings)?;
+        let reader = Reader { test: self, project };
+        let (meaning, filter) = ((known.translate)(&reader)?, reader.filter()?);
+        let mut requests = Vec::new();
+        for (on_failure, threshold) in self.levels()? {
+            let is_second_level = !requests.is_empty();
+            for (index, mut request) in
+                meaning.requests(&threshold, filter.as_deref()).into_iter().enumerate()
+            {
+                let warn = if is_second_level { "_warn" } else { "" };
+                let nulls = if index > 0 { "_nulls" } else { "" };
+                let name = settings.text("name")?.map(|name| format!("{name}{warn}{nulls}"));
+                request.name = name.filter(|name| requests.is_empty() || name.len() <= MAX_NAME);
+                request.options.on_failure = on_failure;
+                requests.push(request);
+            }
+        }
+        Ok(requests)
     }
 
     fn templated_key(&self) -> Option<&str> {
-        let is_templated = |value: &Value| match value {
-            Value::Array(items) => items.iter().filter_map(Value::as_str).any(is_template),
-            _ => value.as_str().is_some_and(is_template),
-        };
+        fn is_templated(value: &Value) -> bool {
+            match value {
+                Value::Array(items) => items.iter().any(is_templated),
+                _ => value.as_str().is_some_and(is_template),
+            }
+        }
+        // `Project::resolve` reads the one kind of Jinja that these may hold.
+        let is_read = |key: &str| !NOTES.contains(&key) && !["to", "compare_model"].contains(&key);
         let mut members = self.settings.as_object()?.iter();
-        let found =
-            members.find(|(key, value)| !NOTES.contains(&key.as_str()) && is_templated(value));
+        let found = members.find(|(key, value)| is_read(key) && is_templated(value));
         found.map(|(key, _)| key.as_str())
     }
 
-    fn on_failure(&self) -> Result<OnFailure> {
-        let severity = self.settings.text("severity")?.map(str::to_ascii_lowercase);
-        let (on_failure, threshold) = match severity.as_deref() {
-            None | Some("error") => (OnFailure::Abort, "error_if"),
-            Some("warn") => (OnFailure::Warn, "warn_if"),
-            Some(other) => {
-                return Err(Error::invalid(format!(
-                    "severity must be error or warn, not \"{other}\""
-                )));
-            }
-        };
-        let is_default = |key, defaults: &[&str]| {
-            let given = self.settings.text(key)?.map(|text| text.replace(' ', ""));
-            Ok(given.is_none_or(|given| defaults.contains(&given.as_str())))
-        };
-        // A tolerance would not be the same: it counts each batch's failures afresh.
-        if !is_default(threshold, &["!=0", "<>0", ">0", ">=1"])? {
-            return Err(cannot(format!(
-                "its {threshold} sets a threshold on the whole table's failures"
-            )));
-        }
-        if !is_default("fail_calc", &["count(*)"])? {
+    fn levels(&self) -> Result<Vec<(OnFailure, Threshold)>> {
+        let settings = &self.settings;
+        let fail_calc = settings.text("fail_calc")?.map(|text| text.replace(' ', ""));
+        if fail_calc.is_some_and(|text| !text.eq_ignore_ascii_case("count(*)")) {
             return Err(cannot("it has a fail_calc of its own"));
         }
-        Ok(on_failure)
+        let limit = settings.text("limit")?.map(str::parse).transpose();
+        let limit = limit.map_err(|_| cannot("its limit is not a whole number"))?;
+        let error = Threshold::new(settings.text("error_if")?, limit);
+        let warning = Threshold::new(settings.text("warn_if")?, limit);
+        match settings.text("severity")?.map(str::to_ascii_lowercase).as_deref() {
+            None | Some("error") if error.covers(&warning) => Ok(vec![(OnFailure::Abort, error)]),
+            None | Some("error") => Ok(vec![(OnFailure::Abort, error), (OnFailure::Warn, warning)]),
+            Some("warn") => Ok(vec![(OnFailure::Warn, warning)]),
+            Some(other) => {
+                Err(Error::invalid(format!("severity must be error or warn, not \"{other}\"")))
+            }
+        }
     }
 }
