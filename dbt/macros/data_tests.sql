@@ -9,6 +9,7 @@
     document text := jsonb_build_object('models', jsonb_build_array(jsonb_build_object(
       'name', scratch_name, 'data_tests', {{ croft_checks.json_literal(tests) }}::jsonb)));
     skipped record;
+    left_out text[] := '{}';
     translated jsonb;
   BEGIN
     BEGIN
@@ -19,12 +20,20 @@
         RAISE {{ 'DEBUG' if quiet else 'NOTICE' }} 'left to dbt test: %, %',
           replace(skipped.rule, scratch_name, target::text), skipped.action;
       END LOOP;
+      -- An assertion would name the copy, and would judge the rebuilds of the tables that it reads.
+      FOR skipped IN
+        SELECT name FROM croft.checks WHERE tbl = scratch::regclass AND starts_with(rule, 'assertion(')
+      LOOP
+        CONTINUE WHEN skipped.name = ANY (left_out);
+        RAISE {{ 'DEBUG' if quiet else 'NOTICE' }} 'left to dbt test: %, since it needs an assertion', skipped.name;
+        left_out := left_out || ARRAY[skipped.name, skipped.name || '_warn', skipped.name || '_warn_nulls'];
+      END LOOP;
       SELECT jsonb_agg(
                jsonb_strip_nulls(jsonb_build_object(
                  'name', name, 'rule', rule, 'filter', filter, 'on_failure', on_failure))
                || coalesce(options -> name, '{}')
                ORDER BY position)
-      INTO translated FROM croft.checks WHERE tbl = scratch::regclass;
+      INTO translated FROM croft.checks WHERE tbl = scratch::regclass AND name <> ALL (left_out);
       RAISE SQLSTATE 'UNDO0';
     EXCEPTION WHEN SQLSTATE 'UNDO0' THEN
       NULL;
@@ -47,12 +56,16 @@
     {% for key, value in kind.kwargs.items() if key != 'model' %}
       {% do test.update({key: value}) %}
     {% endfor %}
-    {% for key in ['severity', 'where', 'error_if', 'warn_if', 'fail_calc'] if node.config.get(key) %}
+    {% for key in ['severity', 'where', 'error_if', 'warn_if', 'fail_calc', 'limit'] if node.config.get(key) %}
       {% do test.update({key: node.config[key]}) %}
     {% endfor %}
 
     {% set other = node.depends_on.nodes | reject('eq', model.unique_id) | first | default(none) %}
-    {% if other and not other.startswith('source.') and not croft_checks.is_upstream(other) %}
+    {# These could fail on the empty copy. #}
+    {% if 'compare_model' in test
+       or kind.name in ['cardinality_equality', 'expect_row_values_to_have_data_for_every_n_datepart'] %}
+      {% do log(this.identifier ~ ': left to dbt test: ' ~ name ~ ', since it needs an assertion', info=not quiet) %}
+    {% elif other and not other.startswith('source.') and not croft_checks.is_upstream(other) %}
       {% do log(this.identifier ~ ': left to dbt test: ' ~ name ~ ', since ' ~ other
                 ~ ' may be built later', info=not quiet) %}
     {% else %}
@@ -64,6 +77,10 @@
       {% endif %}
       {% do tests.append(test) %}
       {% do options.update({name: node.config.meta.get('croft') or {}}) %}
+      {# The check on repeated keys that hold a NULL cannot quarantine. #}
+      {% if options[name].get('on_failure', 'abort') != 'abort' %}
+        {% do options.update({name ~ '_nulls': {'on_failure': 'warn'}}) %}
+      {% endif %}
     {% endif %}
   {% endfor %}
   {{ return((tests, options)) }}

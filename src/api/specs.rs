@@ -211,7 +211,8 @@ export!(
 /// Skips rules that are invalid here, where `apply` would refuse them: an imported document may
 /// hold another dialect of SQL, or a filter on the current time.
 fn skip_invalid(import: &mut Import, change: &Change) {
-    let verdicts = inspect::lint(&Relation::open(change.table, Lock::Read), &import.requests);
+    let verdicts =
+        inspect::lint_with_guards(&Relation::open(change.table, Lock::Read), &import.requests);
     for (request, verdict) in std::mem::take(&mut import.requests).into_iter().zip(verdicts) {
         match verdict {
             Err(error) if error.code == SqlState::INVALID_DEFINITION && !request.key => {

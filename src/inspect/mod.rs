@@ -162,6 +162,21 @@ pub fn lint(relation: &Relation, requests: &[Request]) -> Vec<Result<()>> {
     requests.iter().map(|request| bind::define(&table, request, &path).map(drop)).collect()
 }
 
+/// Like [`lint`], for the table's owner. A rule whose tables cannot be guarded is invalid too.
+pub fn lint_with_guards(relation: &Relation, requests: &[Request]) -> Vec<Result<()>> {
+    let (table, path) = (Table::new(relation, &Installed::read(relation)), search_path());
+    let vet = |request: &Request| {
+        let definition = bind::define(&table, request, &path)?;
+        if definition.options.guard {
+            for read in table.run(|| forms::trees(table.id, &definition)).contents().relations {
+                bind::vet_guarded(&table, read).map_err(|error| Error::invalid(error.message))?;
+            }
+        }
+        Ok(())
+    };
+    requests.iter().map(vet).collect()
+}
+
 pub fn failing_rows(table: Oid, name: &str, give: impl Fn(Row)) {
     let checks = checks_of(table);
     let stored = lifecycle::find(&open_owned(table, Lock::Read), name);

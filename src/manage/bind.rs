@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::reword;
 use crate::catalog::definition::{Bound, Definition};
-use crate::catalog::table::{Table, column_sql};
+use crate::catalog::table::{self, Table, column_sql};
 use crate::check::Check;
 use crate::check::trees::{Trees, expectation, vet_shape};
 use crate::error::{Error, Result, SqlState};
@@ -17,7 +17,7 @@ use crate::pg::session::{
     with_path, {self},
 };
 use crate::pg::{
-    keys, names, spi, {self},
+    Oid, keys, names, spi, {self},
 };
 use crate::rule::{
     Events, Filter, Properties, Request, Role, Subject, {self},
@@ -65,6 +65,23 @@ pub fn define(table: &Rc<Table>, request: &Request, search_path: &[String]) -> R
     Check::rehearse(table, &definition, form)
         .map_err(|error| refuse(as_refusal(reword::in_query(error))))?;
     Ok(definition)
+}
+
+/// Whether a check on `table` may put its triggers on `read`.
+pub fn vet_guarded(table: &Table, read: Oid) -> Result<()> {
+    let owner = table.owner.expect("an edited table has an owner");
+    let verdict = table::vet(&Relation::open(read, Lock::Read)).and_then(|()| {
+        if session::may_create_triggers(owner, read) {
+            return Ok(());
+        }
+        let name = names::relation(read).unwrap_or_default();
+        let why = format!("the table's owner lacks the TRIGGER privilege on {name}");
+        Err(Error::new(SqlState::NO_PRIVILEGE, why))
+    });
+    verdict.map_err(|mut error| {
+        error.message = format!("it cannot be guarded: {}", error.message);
+        error
+    })
 }
 
 /// The option `events`, with its columns as SQL and in the table's order.

@@ -3,23 +3,23 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use super::indexes;
 use super::record::record;
+use super::{bind, indexes};
 use crate::catalog::definition::Definition;
 use crate::catalog::table::Table;
 use crate::catalog::triggers::{Installed, Needs, Stored};
-use crate::catalog::{quarantine, store, table};
+use crate::catalog::{quarantine, store};
 use crate::check::totals::stamp;
 use crate::check::trees::Trees;
 use crate::engine::baselines;
-use crate::error::{Error, SqlState};
+use crate::error::Error;
 use crate::forms;
-use crate::pg::error::attempt;
+use crate::pg::error::{OrRaise, attempt};
 use crate::pg::layout::Layout;
 use crate::pg::relation::{
     Lock, Relation, {self},
 };
-use crate::pg::{Oid, names, session, spi, trigger};
+use crate::pg::{Oid, spi, trigger};
 use crate::rule::Index;
 use crate::rule::drift::DRIFT;
 
@@ -147,27 +147,13 @@ impl Editor {
     }
 
     fn watch(&mut self, read: Oid, definition: &Definition) {
-        let refuse = |mut error: Error| {
-            error.message = format!("it cannot be guarded: {}", error.message);
-            error.about(&self.table.name, &definition.rule).raise()
+        let vet = || {
+            let verdict = bind::vet_guarded(&self.table, read);
+            verdict.map_err(|error| error.about(&self.table.name, &definition.rule)).or_raise()
         };
-        if let Err(error) = table::vet(&Relation::open(read, Lock::Read)) {
-            refuse(error);
-        }
-        if !session::may_create_triggers(
-            self.table.owner.expect("an edited table has an owner"),
-            read,
-        ) {
-            let why = format!(
-                "the table's owner lacks the TRIGGER privilege on {}",
-                names::relation(read).unwrap_or_default()
-            );
-            refuse(Error::new(SqlState::NO_PRIVILEGE, why));
-        }
+        vet();
         freeze(read);
-        if let Err(error) = table::vet(&Relation::open(read, Lock::Read)) {
-            refuse(error);
-        }
+        vet();
         self.watched.push(read);
     }
 

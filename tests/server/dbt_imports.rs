@@ -63,7 +63,8 @@ fn rows_written_later_get_dbt_s_verdict() {
     agrees_with_dbt(|table, test, letters| {
         // It starts from rows that pass, and replaces them.
         let start = ["empty", "single", "clean"].into_iter().zip(letters.chars());
-        let (start, _) = start.filter(|(start, _)| *start != table).find(|(_, said)| *said == 'p')?;
+        let (start, _) =
+            start.filter(|(start, _)| *start != table).find(|(_, said)| *said == 'p')?;
         Some(format!(
             "SELECT * FROM {}; DELETE FROM {start}; INSERT INTO {start} TABLE {table};
              SELECT croft.check_now()",
@@ -84,7 +85,10 @@ fn a_file_of_every_test_reads_the_same_however_it_was_saved() {
         format!("\u{feff}{}", clean.replace('\n', "\r\n")),
         capitals.iter().fold(clean.clone(), |file, word| file.replace(word, &word.to_uppercase())),
     ] {
-        assert_eq!(db.count(&format!("{} WHERE action <> 'kept'", import("empty", &file, false))), 0);
+        assert_eq!(
+            db.count(&format!("{} WHERE action <> 'kept'", import("empty", &file, false))),
+            0
+        );
     }
 }
 

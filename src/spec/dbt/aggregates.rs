@@ -30,7 +30,9 @@ pub const TESTS: &[Known] = &[
         test.aggregate(&format!("count(*) = {}", test.required("value")?))
     }),
     test("expect_column_distinct_count_to_equal", VALUE, |test| distinct_count(test, '=')),
-    test("expect_column_distinct_count_to_be_greater_than", VALUE, |test| distinct_count(test, '>')),
+    test("expect_column_distinct_count_to_be_greater_than", VALUE, |test| {
+        distinct_count(test, '>')
+    }),
     test("expect_column_distinct_count_to_be_less_than", VALUE, |test| distinct_count(test, '<')),
     test("expect_column_min_to_be_between", BOUNDS, |test| bounded(test, "min(_)")),
     test("expect_column_max_to_be_between", BOUNDS, |test| bounded(test, "max(_)")),
@@ -68,10 +70,13 @@ pub const TESTS: &[Known] = &[
         "expression test_condition group_by_columns row_condition",
         |test| {
             let expression = test.required("expression")?;
-            any_expression(test, match test.sql("test_condition")? {
-                Some(condition) => format!("({expression}) {condition}"),
-                None => expression,
-            })
+            any_expression(
+                test,
+                match test.sql("test_condition")? {
+                    Some(condition) => format!("({expression}) {condition}"),
+                    None => expression,
+                },
+            )
         },
     ),
     test(
@@ -97,7 +102,8 @@ fn any_expression(test: &Reader, condition: String) -> Result<Meaning> {
             if keys.is_empty() { String::new() } else { format!(" GROUP BY {}", keys.join(", ")) };
         let verdicts = format!("SELECT {condition} AS holds FROM {}{groups}", test.rows()?);
         Ok(Meaning::none_of(&format!("SELECT FROM ({verdicts}) judged WHERE NOT holds")))
-    } else if !keys.is_empty() || called.any(|name| AGGREGATES.split(' ').any(|each| each == name)) {
+    } else if !keys.is_empty() || called.any(|name| AGGREGATES.split(' ').any(|each| each == name))
+    {
         test.aggregate(&condition)
     } else {
         Ok(Meaning::of_each_row(condition))

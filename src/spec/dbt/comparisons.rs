@@ -82,7 +82,8 @@ fn same_rows(ours: &str, theirs: &str, count: fn(String, String) -> String) -> M
 
 fn equality(test: &Reader) -> Result<Meaning> {
     let (settings, shape) = (test.settings(), test.project.target.shape);
-    let (listed, excluded) = (settings.texts("compare_columns")?, settings.texts("exclude_columns")?);
+    let (listed, excluded) =
+        (settings.texts("compare_columns")?, settings.texts("exclude_columns")?);
     let is_kept = |name: &&String| !excluded.iter().any(|each| each.eq_ignore_ascii_case(name));
     let columns: Result<Vec<Column>> = match (listed.is_empty(), excluded.is_empty()) {
         (true, _) => shape.columns.keys().filter(is_kept).map(|name| shape.column(name)).collect(),
@@ -104,7 +105,8 @@ fn equality(test: &Reader) -> Result<Meaning> {
 }
 
 fn cardinality(test: &Reader) -> Result<Meaning> {
-    let counts = |key: String, rows: String| format!("SELECT {key}, count(*) FROM {rows} GROUP BY 1");
+    let counts =
+        |key: String, rows: String| format!("SELECT {key}, count(*) FROM {rows} GROUP BY 1");
     let ours = counts(test.column()?.sql, test.rows()?);
     let theirs = counts(test.required("field")?, test.other_table("to")?);
     Ok(same_rows(&ours, &theirs, |extra, lacking| format!("{extra} + {lacking}")))

@@ -73,7 +73,8 @@ impl Known {
     pub fn admit_arguments(&self, settings: &Value) -> Result<()> {
         let own: Vec<&str> = self.arguments.split_whitespace().collect();
         let Some(key) = settings.other_key(&[&own, &SETTINGS, &NOTES]) else { return Ok(()) };
-        settings.refuse_misspelt(&[&own[..], &SETTINGS, &NOTES, &["arguments", "config"]].concat())?;
+        settings
+            .refuse_misspelt(&[&own[..], &SETTINGS, &NOTES, &["arguments", "config"]].concat())?;
         Err(cannot(format!("its argument \"{key}\" is not known")))
     }
 }

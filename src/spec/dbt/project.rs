@@ -199,7 +199,9 @@ impl<'a> Project<'a> {
             }
         };
         match version {
-            Some(number) => self.table(None, entry, &format!("{name}_v{}", number.replace('.', "_"))),
+            Some(number) => {
+                self.table(None, entry, &format!("{name}_v{}", number.replace('.', "_")))
+            }
             None => self.table(None, entry, name),
         }
     }
@@ -211,7 +213,8 @@ impl<'a> Project<'a> {
         };
         let node = source.list("tables")?.iter().find(|table| table.member("name") == name);
         let entry = node.map(|node| Entry { node, version: None, source: Some(source) });
-        let schema = source_schema(source).ok_or_else(|| cannot("its source's schema uses Jinja"))?;
+        let schema =
+            source_schema(source).ok_or_else(|| cannot("its source's schema uses Jinja"))?;
         self.table(Some(schema), entry, name)
     }
 
@@ -220,7 +223,8 @@ impl<'a> Project<'a> {
         if entry.is_some_and(|entry| !entry.is_enabled()) {
             return Err(cannot(format!("it reads \"{name}\", which is not enabled")));
         }
-        self.target.table(schema, entry.and_then(|entry| entry.relation()).as_deref().unwrap_or(name))
+        self.target
+            .table(schema, entry.and_then(|entry| entry.relation()).as_deref().unwrap_or(name))
     }
 }
 

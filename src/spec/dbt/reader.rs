@@ -127,7 +127,9 @@ impl Reader<'_> {
         let or_equal = if is_strict { "" } else { "=" };
         let mut tests = Vec::new();
         for (key, operator) in [("min_value", '>'), ("max_value", '<')] {
-            tests.extend(self.sql(key)?.map(|bound| format!("{value} {operator}{or_equal} {bound}")));
+            tests.extend(
+                self.sql(key)?.map(|bound| format!("{value} {operator}{or_equal} {bound}")),
+            );
         }
         if tests.is_empty() { Err(cannot("it has no bound")) } else { Ok(tests.join(" AND ")) }
     }

@@ -59,7 +59,9 @@ fn one(part: &str) -> String {
 fn sequential(test: &Reader) -> Result<Meaning> {
     let step = test.sql("interval")?.unwrap_or_else(|| "1".to_owned());
     let condition = match test.settings().text("datepart")? {
-        Some(part) => format!("value::timestamp = (previous + {} * ({step}))::timestamp", one(part)),
+        Some(part) => {
+            format!("value::timestamp = (previous + {} * ({step}))::timestamp", one(part))
+        }
         None => format!("value = previous + {step}"),
     };
     of_neighbours(test, &test.column()?.sql, &condition)

@@ -99,7 +99,8 @@ fn relationship(test: &Reader) -> Result<Meaning> {
         Some(name) => references(std::slice::from_ref(&column), &table, &[name], only.as_deref()),
         None => format!("{column} IN (SELECT {field} FROM {})", rows_of(&table, only)),
     };
-    let failures = Failures::rows_where(&format!("{column} IS NOT NULL AND ({condition}) IS NOT TRUE"));
+    let failures =
+        Failures::rows_where(&format!("{column} IS NOT NULL AND ({condition}) IS NOT TRUE"));
     Ok(Meaning::new(condition, failures))
 }
 
