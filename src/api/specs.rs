@@ -17,6 +17,8 @@ use crate::pg::{
     Oid, export, names, spi, {self},
 };
 use crate::rule::{Request, quote_name};
+use crate::spec::header::Header;
+use crate::spec::pattern::{BACKEND, Backend, Encoding};
 use crate::spec::{
     Format, Import, Kind, Shape, Skipped, Spec, Target, header, {self},
 };
@@ -41,7 +43,27 @@ impl Change {
     }
 }
 
+fn encoding() -> Encoding {
+    let sql = "SELECT name::text, pg_encoding_max_length(pg_char_to_encoding(name))::text
+               FROM getdatabaseencoding() name";
+    let character = |byte: u8| {
+        let read =
+            || spi::catalog("SELECT chr($1::int)", &[&byte.to_string()])[0].text(0).chars().next();
+        Some((byte, attempt_only(|code| code.in_class("22"), read).ok()??))
+    };
+    let found = &spi::catalog(sql, &[])[0];
+    match (found.text(0), found.text(1)) {
+        ("UTF8", _) => Encoding::Utf8,
+        (name, "1") if name != "SQL_ASCII" => {
+            Encoding::SingleByte((0x80..=0xff).filter_map(character).collect())
+        }
+        _ => Encoding::Other,
+    }
+}
+
 fn shape_of(relation: &Relation) -> Shape {
+    BACKEND
+        .get_or_init(|| Backend { encoding: encoding(), allow_cancel: pg::check_for_interrupts });
     // A domain has the category and the output function of its base type.
     let sql = "SELECT attname, typcategory, typoutput::text
                FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
@@ -167,8 +189,26 @@ export!(
     fn apply_header(tbl: Oid, sql: String, prune: bool, as_load: bool) -> Reply {
         let change = Change::new(tbl, prune, as_load);
         pg::require_room(spec::memory_for(&sql));
-        let requests = header::requests(&sql, &change.shape).or_raise();
-        report(change.apply(&requests), Vec::new())
+        let Header { requests, ignored } = header::parse(&sql, &change.shape).or_raise();
+        let warn = |what: String, hint: &str| {
+            let message = format!("apply_header on {} {what}", change.shape.name);
+            Error::new(SqlState::WARNING, message).hint(hint).warn();
+        };
+        if !ignored.is_empty() {
+            warn(
+                format!("ignored {}", shorten(&ignored.join("; "))),
+                "A check starts with \"-- check:\", \"-- warn:\" or \"-- key:\".",
+            );
+        }
+        let applied = change.apply(&requests);
+        if requests.is_empty() && applied.iter().any(|each| matches!(each.action, Action::Dropped))
+        {
+            warn(
+                "dropped every check, since the header has none".to_owned(),
+                "To keep checks that a header does not list, pass prune => false.",
+            );
+        }
+        report(applied, Vec::new())
     }
 );
 
@@ -195,6 +235,12 @@ export!(
             return apply_spec(&change, &target.own_spec(&document).or_raise());
         }
         let mut import = Import::read(&document, format, target).or_raise();
+        if !import.repeated_keys.is_empty() {
+            let keys = shorten(&import.repeated_keys.join(", "));
+            let message =
+                format!("import on {} took the last of a repeated key: {keys}", shape.name);
+            Error::new(SqlState::SUCCESS, message).notice();
+        }
         skip_invalid(&mut import, &change);
         let applied = change.apply(&import.requests);
         if !import.skipped.is_empty() {

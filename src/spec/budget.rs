@@ -9,6 +9,9 @@ const MAX_CHECKS: usize = 5000;
 const MAX_UNITS: usize = 1_500_000;
 const UNITS_OF_A_COLLECTION: usize = 4;
 const MAX_YAML_MARKS: usize = 500_000;
+const MAX_TAG_DIRECTIVES: usize = 100;
+/// A bound on the rules, which can be far larger than the document.
+pub const MAX_RULE_BYTES: usize = 16 * 1024 * 1024;
 
 /// About the most that reading `text` can take. One that is too long is not read.
 pub fn memory_for(text: &str) -> usize {
@@ -50,9 +53,12 @@ impl Units {
     }
 }
 
-/// The YAML scanner keeps all the tokens inside `[...]` or `{...}` before it gives the first, so
-/// they can only be counted beforehand, by the marks that may make one.
+/// Refuses a document before any tree is built, by the marks that may make a value.
 pub fn admit_yaml(text: &str, max_depth: usize) -> Result<()> {
+    // The parser compares each with all the others, and cannot be cancelled meanwhile.
+    if text.matches("%TAG").count() > MAX_TAG_DIRECTIVES {
+        return Err(Error::new(SqlState::LIMIT_EXCEEDED, "it has too many %TAG directives"));
+    }
     let marks = text.bytes().filter(|byte| b",:?[{&*!".contains(byte));
     if marks.count() <= MAX_YAML_MARKS {
         return Ok(());

@@ -4,20 +4,19 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Number, Value};
 
+use super::budget::{MAX_RULE_BYTES, too_many_checks};
+use super::pattern::{Dialect, is_rust, translate};
 use super::shape::Column;
-use super::sql::{self, string, within};
-use super::{Kind, Shape};
+use super::sql::{self, within};
+use super::{Kind, Shape, field};
 use crate::error::{Error, Result};
 use crate::rule::{Bounds, Constant, OnFailure, Rate, Request, Rule};
 
-/// No column's name has more bytes in UTF-8.
-const MAX_NAME_BYTES: usize = 256;
-
-/// faucet's quality checks. A field is a column, then a dotted path into json or jsonb.
+/// faucet's quality checks. A field is a column, then a path into json or jsonb: a.b or a['b'].
 #[derive(Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 pub struct Quality {
-    /// Checks of each row. NULL or missing fails, except in not_in_set.
+    /// Checks of each row. NULL or missing fails, except in not_in_set or where null is named.
     record: Option<Vec<RecordCheck>>,
     /// Checks of the rows that one statement writes.
     batch: Option<Vec<BatchCheck>>,
@@ -28,7 +27,12 @@ pub struct Quality {
 #[schemars(tag = "type", deny_unknown_fields)]
 enum RecordCheck {
     /// The field is there, and is not null.
-    NotNull { field: String, on_failure: OnFailure },
+    NotNull {
+        field: String,
+        /// If false, a missing path passes.
+        treat_missing_as_null: Option<bool>,
+        on_failure: OnFailure,
+    },
     /// The field is a string that is not blank.
     NotEmpty { field: String, on_failure: OnFailure },
     /// The field is a string that matches a regular expression.
@@ -38,7 +42,13 @@ enum RecordCheck {
     /// The field is none of the values.
     NotInSet { field: String, values: Vec<Value>, on_failure: OnFailure },
     /// The field compares so with the value.
-    Compare { field: String, op: Comparison, value: Value, on_failure: OnFailure },
+    Compare {
+        field: String,
+        op: Comparison,
+        #[serde(deserialize_with = "Value::deserialize")]
+        value: Value,
+        on_failure: OnFailure,
+    },
     /// The field is a string with this many characters.
     StringLength { field: String, min: Option<u64>, max: Option<u64>, on_failure: OnFailure },
     /// The field has this JSON type.
@@ -96,8 +106,13 @@ impl Quality {
         let record = record.map(|(index, check)| ("record", index, check.rule(shape)));
         let batch = self.batch.iter().flatten().enumerate();
         let batch = batch.map(|(index, check)| ("batch", index, check.rule(shape)));
+        let mut bytes = 0;
         let request = |(list, index, rule): (&str, usize, Result<(String, OnFailure)>)| {
             let (rule, on_failure) = shape.at(&format!("quality.{list}[{index}]"), rule)?;
+            bytes += rule.len();
+            if bytes > MAX_RULE_BYTES {
+                return shape.at("quality", Err(too_many_checks()));
+            }
             let mut request = Request::new(rule);
             request.options.on_failure = on_failure;
             Ok(request)
@@ -108,7 +123,7 @@ impl Quality {
 
 impl RecordCheck {
     fn rule(&self, shape: &Shape) -> Result<(String, OnFailure)> {
-        let (Self::NotNull { field, on_failure }
+        let (Self::NotNull { field, on_failure, .. }
         | Self::NotEmpty { field, on_failure }
         | Self::RegexMatch { field, on_failure, .. }
         | Self::ValueInSet { field, on_failure, .. }
@@ -117,22 +132,38 @@ impl RecordCheck {
         | Self::StringLength { field, on_failure, .. }
         | Self::TypeIs { field, on_failure, .. }) = self;
         let field = Field::find(field, shape)?;
-        let (sql, text) = (&field.0.sql, field.text());
+        let (sql, text) = (&field.column.sql, field.text());
         let rule = match self {
+            Self::NotNull { treat_missing_as_null: Some(false), .. } if field.has_path => {
+                format!("{sql} <> 'null'")
+            }
             Self::NotNull { .. } => format!("not_null({})", field.unless_null()),
-            Self::NotEmpty { .. } => field.as_string(&format!("{text} ~ '[^[:space:]]'")),
+            Self::NotEmpty { .. } => {
+                // An encoding that cannot name Unicode's spaces has its own.
+                let visible = translate(r"\S", Dialect::Rust);
+                let visible = visible.unwrap_or_else(|_| sql::string("[^[:space:]]"));
+                field.as_string(&format!("{text} ~ {visible}"))
+            }
             Self::RegexMatch { pattern, .. } => {
-                field.as_string(&format!("{text} ~ {}", sql::pattern(pattern)))
+                field.as_string(&format!("{text} ~ {}", pattern_sql(pattern)?))
             }
-            Self::ValueInSet { values, .. } => {
-                strictly(&format!("{sql} IN ({})", field.set(values)?))
+            Self::ValueInSet { values, .. } => match field.set(values, "IN")? {
+                (Some(test), true) => strictly(&format!("{test} OR {}", field.is_null())),
+                (Some(test), false) => strictly(&test),
+                (None, _) => strictly(&field.is_null()),
+            },
+            Self::NotInSet { values, .. } => match field.set(values, "NOT IN")? {
+                (Some(test), true) => format!("{test} AND NOT ({})", field.is_null()),
+                (Some(test), false) => test,
+                (None, _) => format!("NOT ({})", field.is_null()),
+            },
+            Self::Compare { op, value, .. } => {
+                field.against(std::slice::from_ref(value)).compare(*op, value)?
             }
-            Self::NotInSet { values, .. } => format!("{sql} NOT IN ({})", field.set(values)?),
-            Self::Compare { op, value, .. } => field.compare(*op, value)?,
             Self::StringLength { min, max, .. } => {
                 let Bounds { min, max } = Bounds::new(*min, *max)?;
                 let [min, max] = [min, max].map(|bound| bound.map(|count| count.to_string()));
-                let test = within(&format!("char_length({text})"), min, max);
+                let test = within(&field.length(), min, max);
                 field.as_string(&test.expect("there is a bound"))
             }
             Self::TypeIs { expected: JsonType::Null, .. } if !field.is_json() => {
@@ -146,7 +177,7 @@ impl RecordCheck {
 
 impl BatchCheck {
     fn rule(&self, shape: &Shape) -> Result<(String, OnFailure)> {
-        let sql = |field: &String| Ok(Field::find(field, shape)?.0.sql);
+        let sql = |field: &String| Ok(Field::find(field, shape)?.column.sql);
         let (rule, on_failure) = match self {
             Self::RowCount { min, max, on_failure } => (
                 Rule::new("row_count", Vec::new()).with(Bounds::new(*min, *max)?.constants()),
@@ -176,63 +207,69 @@ fn strictly(test: &str) -> String {
     format!("({test}) IS TRUE")
 }
 
+/// A pattern that faucet would refuse has no meaning to keep, and is left to PostgreSQL.
+fn pattern_sql(pattern: &str) -> Result<String> {
+    match is_rust(pattern) {
+        true => translate(pattern, Dialect::Rust).map_err(|error| Error::invalid(error.message)),
+        false => Ok(sql::pattern(pattern)),
+    }
+}
+
 /// A plain column, or a jsonb value that is SQL NULL where its path is missing.
-struct Field(Column);
+struct Field {
+    column: Column,
+    has_path: bool,
+}
 
 impl Field {
-    /// A column's name may hold dots too, so the longest one wins.
     fn find(field: &str, shape: &Shape) -> Result<Self> {
-        let dots = field.match_indices('.').map(|(end, _)| end);
-        let ends = dots.chain([field.len()]);
-        let name = ends
-            .take_while(|end| *end <= MAX_NAME_BYTES)
-            .map(|end| &field[..end])
-            .filter(|name| shape.columns.contains_key(*name))
-            .last()
-            .unwrap_or_else(|| field.split('.').next().unwrap_or(field));
-        let mut column = shape.column(name)?;
-        if column.kind == Kind::Json {
-            column.sql += "::jsonb";
-            column.kind = Kind::Jsonb;
+        field::find(field, shape).map(|(column, has_path)| Self { column, has_path })
+    }
+
+    /// Money as a number, unless a value is written in its own way, like "$1".
+    fn against(&self, values: &[Value]) -> Self {
+        let column = match values.iter().any(Value::is_string) {
+            true => self.column.clone(),
+            false => self.column.comparable(),
+        };
+        Self { column, has_path: self.has_path }
+    }
+
+    /// NULL where a path is missing. A column is never missing.
+    fn is_null(&self) -> String {
+        match self.has_path {
+            true => format!("{} = 'null'", self.column.sql),
+            false => format!("{} IS NULL", self.unless_null()),
         }
-        for step in field[name.len()..].split('.').skip(1) {
-            if column.kind != Kind::Jsonb {
-                return Err(Error::invalid(format!(
-                    "column \"{name}\" is not json or jsonb, so no path leads into it"
-                )));
-            }
-            if step.is_empty() {
-                return Err(Error::invalid("its field has an empty step"));
-            }
-            // `#>` takes digits as an object's key or as an array's index, whichever is there.
-            column.sql += &match step.bytes().all(|byte| byte.is_ascii_digit()) {
-                true => format!("#>'{{{step}}}'"),
-                false => format!("->{}", string(step)),
-            };
+    }
+
+    fn length(&self) -> String {
+        match self.is_json() {
+            true => format!("char_length({})", self.text()),
+            false => self.column.length(),
         }
-        Ok(Self(column))
     }
 
     fn is_json(&self) -> bool {
-        self.0.kind == Kind::Jsonb
+        self.column.kind == Kind::Jsonb
     }
 
     fn unless_null(&self) -> String {
         match self.is_json() {
-            true => format!("nullif({}, 'null')", self.0.sql),
-            false => self.0.sql.clone(),
+            true => format!("nullif({}, 'null')", self.column.sql),
+            false => self.column.sql.clone(),
         }
     }
 
     fn text(&self) -> String {
         match self.is_json() {
-            true => format!("{}#>>'{{}}'", self.0.sql),
-            false => self.0.as_text(),
+            true => format!("{}#>>'{{}}'", self.column.sql),
+            false => self.column.as_text(),
         }
     }
 
     fn has_type(&self, expected: JsonType) -> String {
-        let (sql, name) = (&self.0.sql, format!("{expected:?}").to_lowercase());
+        let (sql, name) = (&self.column.sql, format!("{expected:?}").to_lowercase());
         match self.is_json() {
             true => format!("jsonb_typeof({sql}) = '{name}'"),
             false => format!("jsonb_typeof(to_jsonb({sql})) = '{name}'"),
@@ -249,19 +286,21 @@ impl Field {
 
     fn literal(&self, value: &Value) -> String {
         match value {
-            Value::String(text) if !self.is_json() => self.0.literal(text),
-            _ => self.0.literal(&value.to_string()),
+            Value::String(text) if !self.is_json() => self.column.literal(text),
+            _ => self.column.literal(&value.to_string()),
         }
     }
 
-    /// A null among the values would change neither type's verdict on a null field.
-    fn set(&self, values: &[Value]) -> Result<String> {
-        let values = values.iter().filter(|value| !value.is_null());
-        let literals: Vec<String> = values.map(|value| self.literal(value)).collect();
-        match literals.is_empty() {
-            true => Err(Error::invalid("\"values\" must hold a value other than null")),
-            false => Ok(literals.join(", ")),
+    /// The test for the values other than null, and whether null is among them.
+    fn set(&self, values: &[Value], operator: &str) -> Result<(Option<String>, bool)> {
+        if values.is_empty() {
+            return Err(Error::invalid("\"values\" must hold a value"));
         }
+        let field = self.against(values);
+        let others = values.iter().filter(|value| !value.is_null());
+        let literals: Vec<String> = others.map(|value| field.literal(value)).collect();
+        let test = format!("{} {operator} ({})", field.column.sql, literals.join(", "));
+        Ok(((!literals.is_empty()).then_some(test), literals.len() < values.len()))
     }
 
     fn compare(&self, comparison: Comparison, value: &Value) -> Result<String> {
@@ -273,20 +312,19 @@ impl Field {
             Comparison::Eq => "=",
             Comparison::Ne => "<>",
         };
-        let (sql, literal) = (&self.0.sql, self.literal(value));
+        let (sql, literal) = (&self.column.sql, self.literal(value));
         // jsonb orders values of different types too, so the types must agree first.
         let ordered = |kind| format!("{} AND {sql} {operator} {literal}", self.has_type(kind));
         let test = match (comparison, value) {
-            (_, Value::Null) => {
-                return Err(Error::invalid("\"value\" is required, and cannot be null"));
-            }
+            (Comparison::Eq, Value::Null) => self.is_null(),
+            (Comparison::Ne, Value::Null) => format!("NOT ({})", self.is_null()),
             (Comparison::Eq | Comparison::Ne, _) => {
                 format!("{} {operator} {literal}", self.unless_null())
             }
             (_, Value::Number(_)) if self.is_json() => ordered(JsonType::Number),
             (_, Value::String(_)) if self.is_json() => ordered(JsonType::String),
             // Left bare, so that it is refused: as text, "10" would be below "9".
-            (_, Value::Number(_)) if self.0.kind.is_text() => {
+            (_, Value::Number(_)) if self.column.kind.is_text() => {
                 format!("{sql} {operator} {value}")
             }
             (_, Value::Number(_) | Value::String(_)) => format!("{sql} {operator} {literal}"),
@@ -305,6 +343,10 @@ mod tests {
         for (field, sql) in [
             ("a.b", "\"a.b\""),
             ("doc.user.it's", "doc->'user'->'it''s'"),
+            ("$.doc.x", "doc->'x'"),
+            ("doc['a.b'].c['0']", "doc->'a.b'->'c'->'0'"),
+            (r#"$[\"doc\"]['']"#, "doc->''"),
+            ("$['a.b']", "\"a.b\""),
             ("raw.items.0", "raw::jsonb->'items'#>'{0}'"),
         ] {
             let check =

@@ -6,9 +6,6 @@ use super::{Shape, budget, dbt, odcs, yaml};
 use crate::error::{Error, Result, SqlState, cut, shorten};
 use crate::rule::Request;
 
-/// A bound on the result, which can be far larger than the document.
-const MAX_BYTES: usize = 16 * 1024 * 1024;
-
 #[derive(Clone, Copy)]
 pub enum Format {
     /// Our own, which [`Target::own_spec`] reads.
@@ -114,14 +111,16 @@ pub struct Skipped {
 pub struct Import {
     pub requests: Vec<Request>,
     pub skipped: Vec<Skipped>,
+    /// Each key that a mapping has twice, with the line of the one that counts.
+    pub repeated_keys: Vec<String>,
     bytes: usize,
 }
 
 impl Import {
     pub fn read(text: &str, format: Format, target: Target) -> Result<Self> {
-        let document: Value =
+        let (document, repeated_keys) =
             target.shape.at("document", yaml::parse(text, target.allow_cancel))?;
-        let mut import = Self::default();
+        let mut import = Self { repeated_keys, ..Self::default() };
         match format {
             Format::Croft => unreachable!("a spec is applied whole, with nothing skipped"),
             Format::Dbt => dbt::read(&document, target, &mut import)?,
@@ -149,7 +148,7 @@ impl Import {
             }
             Err(error) => return shape.at(what, Err(error)),
         }
-        if self.bytes > MAX_BYTES {
+        if self.bytes > budget::MAX_RULE_BYTES {
             return shape.at("document", Err(budget::too_many_checks()));
         }
         shape.at("document", budget::admit_checks(self.requests.len() + self.skipped.len()))

@@ -8,7 +8,7 @@ use serde_json::Number;
 
 use super::croft::Columns;
 use super::shape::Column;
-use super::sql::{string, within};
+use super::sql::{is_number, string, within};
 use super::{Kind, Shape};
 use crate::error::{Error, Result};
 use crate::rule::{Request, Rule};
@@ -81,9 +81,17 @@ impl Range {
         {
             return Err(Error::invalid(format!("min ({min}) is above max ({max})")));
         }
+        // Money is compared as a number, unless a bound is written in its own way, like "$1".
+        let is_text = |bound: &Bound| matches!(bound, Bound::Text(text) if !is_number(text));
+        let column = match self.min.iter().chain(&self.max).any(is_text) {
+            true => column.clone(),
+            false => column.comparable(),
+        };
         // A bare number is refused for a text column, where a quoted one would put "10" below "9".
         let sql = |bound: &Bound| match bound {
-            Bound::Number(number) if column.kind == Kind::Real => string(number.as_str()),
+            Bound::Number(number) if matches!(column.kind, Kind::Real | Kind::Money) => {
+                string(number.as_str())
+            }
             Bound::Number(number) => number.to_string(),
             Bound::Text(text) => column.literal(text),
         };

@@ -78,6 +78,7 @@ mod shop;
 mod shortcuts;
 mod spec_imports;
 mod spec_odcs;
+mod spec_patterns;
 mod spec_properties;
 mod spec_sources;
 mod specs;

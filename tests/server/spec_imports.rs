@@ -280,7 +280,6 @@ fn a_broken_file_is_refused_with_the_cause() {
         (DBT.replace("severity", "severty"), "dbt", "did you mean \"severity\""),
         (DBT.replace("name: amount", "name: amont"), "dbt", "did you mean \"amount\""),
         (DBT.replace("    min_value", "min_value"), "dbt", "line"),
-        (format!("{DBT}version: 2"), "dbt", "twice"),
         (format!("{DBT}---\n{DBT}"), "dbt", "more than one"),
         (ODCS.replace("v3.1.0", "v2.2.2"), "odcs", "v3"),
         (ODCS.replace("required", "requierd"), "odcs", "did you mean \"required\""),

@@ -5,7 +5,7 @@ use croft_tests::*;
 use crate::specs::apply;
 
 /// Whether the row is written, and then takes it back.
-fn accepts(db: &Db, insert: &str) -> bool {
+pub fn accepts(db: &Db, insert: &str) -> bool {
     db.run("BEGIN");
     let outcome = db.attempt(&format!("{insert}; SELECT croft.check_now()"));
     db.run("ROLLBACK");
@@ -239,13 +239,26 @@ fn faucet_refuses_at_load() {
 /// The check, the type of a plain column, values that pass and values that fail.
 const RECORD_CHECKS: &str = r#"[
     [{"type": "not_null"}, "text", [""], [null]],
-    [{"type": "not_empty"}, "text", [" a"], ["", " \t\n", null]],
+    [{"type": "not_empty"}, "text", [" a"], ["", " \t\n", "\u00a0", null]],
     [{"type": "regex_match", "pattern": "^\\d+'$"}, "text", ["12'"], ["d'", null]],
     [{"type": "regex_match", "pattern": "\\bcat\\b"}, "text", ["a cat"], ["cats"]],
-    [{"type": "value_in_set", "values": ["a", "b'", null]}, "text", ["b'"], ["c", null]],
+    [{"type": "value_in_set", "values": ["a", "b'"]}, "text", ["b'"], ["c", null]],
+    [{"type": "value_in_set", "values": ["a", null]}, "text", ["a", null], ["c"]],
+    [{"type": "value_in_set", "values": [null]}, "text", [null], ["c"]],
+    [{"type": "value_in_set", "values": ["a"]}, "char(3)", ["a"], ["ab"]],
+    [{"type": "value_in_set", "values": [1.5]}, "money", [1.5], [15]],
     [{"type": "value_in_set", "values": [1, 2.5]}, "numeric", [1.0, 2.5], [2, null]],
     [{"type": "value_in_set", "values": [0.1]}, "real", [0.1], [0.2]],
-    [{"type": "not_in_set", "values": ["a", null]}, "text", ["b", null], ["a"]],
+    [{"type": "not_in_set", "values": ["a"]}, "text", ["b", null], ["a"]],
+    [{"type": "not_in_set", "values": ["a", null]}, "text", ["b"], ["a", null]],
+    [{"type": "not_in_set", "values": [null]}, "text", ["b"], [null]],
+    [{"type": "not_null", "treat_missing_as_null": false}, "text", [""], [null]],
+    [{"type": "compare", "op": "ne", "value": null}, "text", ["b"], [null]],
+    [{"type": "compare", "op": "eq", "value": null}, "text", [null], ["b"]],
+    [{"type": "compare", "op": "gt", "value": 1.005}, "money", [1.01], [1, null]],
+    [{"type": "regex_match", "pattern": "^a$"}, "char(3)", ["a"], ["ab"]],
+    [{"type": "regex_match", "pattern": "^(?!a)"}, "text", ["b"], ["a"]],
+    [{"type": "string_length", "max": 1}, "char(3)", ["a"], ["ab"]],
     [{"type": "compare", "op": "gt", "value": 9}, "int", [10], [9, null]],
     [{"type": "compare", "op": "gte", "value": -9}, "int", [-9], [-10, null]],
     [{"type": "compare", "op": "lt", "value": "2024-01-02"}, "date", ["2024-01-01"], ["2024-01-02", null]],
@@ -265,7 +278,7 @@ fn faucet_record_checks_agree_on_columns_and_paths() {
     for (mut check, plain, passing, failing) in cases {
         check["on_failure"] = json!("abort");
         db.run(&format!("DROP TABLE IF EXISTS t; CREATE TABLE t (v {plain}, j json, b document)"));
-        for field in ["v", "j.k.0", "b.k.0"] {
+        for field in ["v", "j.k.0", "$.b['k'].0"] {
             check["field"] = json!(field);
             apply(&db, json!({"quality": {"record": [check]}}));
             for value in passing.iter().chain(&failing) {
@@ -277,7 +290,8 @@ fn faucet_record_checks_agree_on_columns_and_paths() {
             }
         }
         let missing = accepts(&db, "INSERT INTO t (b) VALUES ('{}')");
-        assert_eq!(missing, check["type"] == "not_in_set", "{check}");
+        let may_miss = check["type"] == "not_in_set" || check["treat_missing_as_null"] == false;
+        assert_eq!(missing, may_miss, "{check}");
     }
 }
 
@@ -308,5 +322,42 @@ fn faucet_refuses_a_bad_pattern_before_any_write() {
         db.fails(&format!("SELECT croft.apply('t', '{spec}')"))
             .code("42P17")
             .says("regular expression");
+    }
+}
+
+#[test]
+fn faucet_would_blame_the_first_of_a_quarantined_rows_checks() {
+    let db = Db::new("CREATE TABLE t (z text, a text)");
+    let check = |field| json!({"type": "not_null", "field": field, "on_failure": "quarantine"});
+    for [first, second] in [["z", "a"], ["a", "z"]] {
+        apply(&db, json!({}));
+        apply(&db, json!({"quality": {"record": [check(first), check(second)]}}));
+        db.notice("TRUNCATE t_quarantine; INSERT INTO t VALUES (NULL, NULL)");
+        let blamed = db.value("SELECT croft_checks[1] FROM t_quarantine");
+        assert_eq!(blamed, format!("not_null_{first}"));
+    }
+}
+
+#[test]
+fn faucet_refuses_a_path_to_several_values_and_a_missing_value() {
+    let db = Db::new("CREATE TABLE t (doc jsonb)");
+    for (field, why) in [("doc[*]", "neither"), ("$..a", "does not exist"), ("doc['a", "neither")] {
+        let check = json!({"type": "not_null", "field": field, "on_failure": "abort"});
+        let spec = lit(&json!({"quality": {"record": [check]}}).to_string());
+        db.fails(&format!("SELECT croft.apply('t', {spec})")).code("42P17").says(why);
+    }
+    let check = json!({"type": "compare", "field": "doc", "op": "ne", "on_failure": "abort"});
+    let spec = json!({"quality": {"record": [check]}});
+    db.fails(&format!("SELECT croft.apply('t', '{spec}')")).says("\"value\" is required");
+}
+
+#[test]
+fn syncdb_ranges_work_on_money() {
+    let db = Db::new("CREATE TABLE t (price money)");
+    for max in [json!(9.5), json!("9.50"), json!("$9.50")] {
+        apply(&db, json!({"expect": {"range": {"price": {"min": 0, "max": max}}}}));
+        for (price, passes) in [("0", true), ("9.5", true), ("9.51", false), ("-0.01", false)] {
+            assert_eq!(accepts(&db, &format!("INSERT INTO t VALUES ('{price}')")), passes);
+        }
     }
 }

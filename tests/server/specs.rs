@@ -236,6 +236,41 @@ fn a_header_reads_the_same_however_it_was_saved() {
 }
 
 #[test]
+fn a_header_warns_of_what_it_ignores_and_of_dropping_everything() {
+    let db = Db::new(TABLE);
+    let warnings = |file: &str| {
+        let notices = db.run(&format!("SELECT croft.apply_header('t', {})", lit(file))).notices;
+        let warnings = notices.into_iter().filter(|each| each.severity == "WARNING");
+        warnings.map(|each| each.message).collect::<Vec<_>>()
+    };
+    assert!(warnings("-- check: id > 0\nSELECT 1\n-- description: of the body").is_empty());
+    let file = "\u{feff}-- Assert: id > 0\r\nSELECT 1 AS id";
+    assert_eq!(
+        warnings(file),
+        [
+            "apply_header on t ignored line 1: -- Assert: id > 0",
+            "apply_header on t dropped every check, since the header has none",
+        ]
+    );
+    assert!(warnings("SELECT 1").is_empty());
+    let lint =
+        format!("SELECT rule, valid, problem ~ 'ignored' FROM croft.lint_header({})", lit(file));
+    assert_eq!(db.rows(&lint), ["Assert: id > 0|f|t"]);
+}
+
+#[test]
+fn an_import_takes_the_last_of_a_repeated_key_and_says_so() {
+    let db = Db::new(TABLE);
+    let file = "\u{feff}models:\r\n- name: \"t\"# why\r\n  columns:\r\n  - name: id\r\n    tests: [unique]\r\n    tests: [\r\nnot_null]";
+    let reply = db.run(&format!("SELECT rule FROM croft.import('t', {}, 'dbt')", lit(file)));
+    assert_eq!(reply.rows, [[Some("not_null(id)".to_owned())]]);
+    reply.notices[0].says("repeated key: \"tests\" on line 6");
+    for (file, why) in [("key: id\nkey: id", "twice"), ("key: [!a, b]", "a tag")] {
+        db.fails(&format!("SELECT croft.import('t', '{file}', 'croft')")).code("42P17").says(why);
+    }
+}
+
+#[test]
 fn lint_header_lists_every_problem_and_runs_nothing() {
     let db = Db::new(&format!("{TABLE}; CREATE SEQUENCE s"));
     let file = "-- key: n\n-- check: totl > 0\n-- chek: a\n-- warn: total > 0\n\
