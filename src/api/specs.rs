@@ -62,8 +62,11 @@ fn encoding() -> Encoding {
 }
 
 fn shape_of(relation: &Relation) -> Shape {
-    BACKEND
-        .get_or_init(|| Backend { encoding: encoding(), allow_cancel: pg::check_for_interrupts });
+    BACKEND.get_or_init(|| Backend {
+        encoding: encoding(),
+        allow_cancel: pg::check_for_interrupts,
+        warn: |warning| warning.warn(),
+    });
     // A domain has the category and the output function of its base type.
     let sql = "SELECT attname, typcategory, typoutput::text
                FROM pg_attribute JOIN pg_type t ON t.oid = atttypid

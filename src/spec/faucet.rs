@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::{Number, Value};
 
 use super::budget::{MAX_RULE_BYTES, too_many_checks};
-use super::pattern::{Dialect, is_rust, translate};
+use super::pattern::{Dialect, rust_or_native, translate};
 use super::shape::Column;
 use super::sql::{self, within};
 use super::{Kind, Shape, field};
@@ -145,7 +145,7 @@ impl RecordCheck {
                 field.as_string(&format!("{text} ~ {visible}"))
             }
             Self::RegexMatch { pattern, .. } => {
-                field.as_string(&format!("{text} ~ {}", pattern_sql(pattern)?))
+                field.as_string(&format!("{text} ~ {}", rust_or_native(pattern)?))
             }
             Self::ValueInSet { values, .. } => match field.set(values, "IN")? {
                 (Some(test), true) => strictly(&format!("{test} OR {}", field.is_null())),
@@ -205,14 +205,6 @@ impl BatchCheck {
 
 fn strictly(test: &str) -> String {
     format!("({test}) IS TRUE")
-}
-
-/// A pattern that faucet would refuse has no meaning to keep, and is left to PostgreSQL.
-fn pattern_sql(pattern: &str) -> Result<String> {
-    match is_rust(pattern) {
-        true => translate(pattern, Dialect::Rust).map_err(|error| Error::invalid(error.message)),
-        false => Ok(sql::pattern(pattern)),
-    }
 }
 
 /// A plain column, or a jsonb value that is SQL NULL where its path is missing.

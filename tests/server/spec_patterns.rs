@@ -95,3 +95,18 @@ fn patterns_in_other_encodings() {
     let db = Db::encoded("EUC_JP", TABLE);
     db.fails(&format!("SELECT croft.apply('t', {spec})")).code("42P17").says("encoding");
 }
+
+#[test]
+fn classes_that_cannot_be_spelt_out_are_left_to_postgresql() {
+    let (long, word) = (r"\w".repeat(40), "a".repeat(40));
+    let cases: [(&str, Case); _] = [
+        ("SQL_ASCII", (r"^\d+$", &["12"], &["1a"])),
+        ("EUC_JP", (r"^\w\s$", &["a "], &["ab"])),
+        ("UTF8", (&long, &[&word], &["a"])),
+    ];
+    for (encoding, case) in cases {
+        let db = Db::encoded(encoding, TABLE);
+        apply(&db, faucet(case.0));
+        verify(&db, case);
+    }
+}

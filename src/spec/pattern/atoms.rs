@@ -1,8 +1,8 @@
-//! Escapes and bracketed classes in Python's and JavaScript's patterns.
+//! Escapes and bracketed classes in JavaScript's patterns.
 
 use regex_syntax::hir::ClassUnicode;
 
-use super::classes::{ascii_word, contains, named, negated, of, single};
+use super::classes::{ascii_word, named, negated, of};
 use super::piece::Piece;
 use super::script::{Atom, Reader};
 use super::{allow_cancel, has_no_equal, invalid};
@@ -18,13 +18,9 @@ impl Reader<'_> {
     /// What follows a backslash outside brackets.
     pub fn escape(&mut self) -> Result<Atom> {
         let position = if self.eat("b") {
-            Piece::boundary(&self.word()?, true)
+            Piece::boundary(&self.word(), true)
         } else if self.eat("B") {
-            Piece::boundary(&self.word()?, false)
-        } else if self.is_python && self.eat("A") {
-            Piece::anchor("^")
-        } else if self.is_python && (self.eat("Z") || self.eat("z")) {
-            Piece::anchor("$")
+            Piece::boundary(&self.word(), false)
         } else {
             let member = self.escaped(false)?;
             return Ok(Atom::Class(self.class_of(member)));
@@ -35,9 +31,7 @@ impl Reader<'_> {
     /// What follows `[`.
     pub fn brackets(&mut self) -> Result<ClassUnicode> {
         let (is_negated, mut class) = (self.eat("^"), of(&[]));
-        // To Python, a `]` that comes first is a member.
-        let mut is_first = self.is_python;
-        while std::mem::take(&mut is_first) || !self.eat("]") {
+        while !self.eat("]") {
             allow_cancel();
             let start = self.member()?;
             if self.rest.starts_with("-]") || !self.eat("-") {
@@ -51,7 +45,6 @@ impl Reader<'_> {
                 (Member::Code(_), Member::Code(_)) => {
                     return Err(invalid("a range's ends are the wrong way round"));
                 }
-                _ if self.is_python => return Err(invalid("a range ends in a class")),
                 (start, end) => {
                     for member in [start, Member::Code('-'.into()), end] {
                         class.union(&self.class_of(member));
@@ -78,7 +71,6 @@ impl Reader<'_> {
     fn class_of(&self, member: Member) -> ClassUnicode {
         match member {
             Member::Code(code) => self.in_any_case(codes(code, code)),
-            Member::Class(class) if self.is_python => class,
             Member::Class(class) => self.in_any_case(class),
         }
     }
@@ -86,11 +78,8 @@ impl Reader<'_> {
     fn escaped(&mut self, in_brackets: bool) -> Result<Member> {
         let letter = self.next()?;
         let class = match letter.to_ascii_lowercase() {
-            'd' if self.is_unicode() => named(r"\d")?,
             'd' => of(&[('0', '9')]),
-            'w' => self.word()?,
-            's' if self.is_unicode() => named(r"[\s\x1c-\x1f]")?,
-            's' if self.is_python => of(&[('\t', '\r'), (' ', ' ')]),
+            'w' => self.word(),
             's' => named(r"[\s\x{feff}--\x85]")?,
             'p' if self.eat("{") => named(&format!(r"\p{{{}}}", self.through('}')?))?,
             _ => return self.code(letter, in_brackets).map(Member::Code),
@@ -102,7 +91,6 @@ impl Reader<'_> {
         let octal =
             self.rest.bytes().take(2).take_while(|byte| matches!(byte, b'0'..=b'7')).count();
         Ok(match letter {
-            'a' if self.is_python => 7,
             'b' => 8,
             't' => 9,
             'n' => 10,
@@ -110,15 +98,11 @@ impl Reader<'_> {
             'f' => 12,
             'r' => 13,
             'x' => self.digits(2, 16)?,
-            'U' if self.is_python => self.digits(8, 16)?,
-            'u' if self.is_python => self.digits(4, 16)?,
             'u' => self.utf16()?,
-            'c' if !self.is_python
-                && self.rest.starts_with(|it: char| it.is_ascii_alphabetic()) =>
-            {
+            'c' if self.rest.starts_with(|it: char| it.is_ascii_alphabetic()) => {
                 u32::from(self.next()?) % 32
             }
-            '0'..='7' if letter == '0' || in_brackets || (self.is_python && octal == 2) => {
+            '0'..='7' if letter == '0' || in_brackets => {
                 let code = ((u32::from(letter) - 0x30) << (3 * octal)) + self.digits(octal, 8)?;
                 if code > 0xff {
                     return Err(invalid(r"an octal escape is above \377"));
@@ -126,7 +110,6 @@ impl Reader<'_> {
                 code
             }
             '1'..='9' | 'k' if !in_brackets => return Err(has_no_equal("a back reference")),
-            'N' if self.is_python => return Err(has_no_equal("a character given by its name")),
             _ if letter.is_ascii_alphanumeric() => {
                 return Err(invalid(format!("\\{letter} is unknown in this dialect")));
             }
@@ -134,7 +117,7 @@ impl Reader<'_> {
         })
     }
 
-    /// What follows JavaScript's `\u`.
+    /// What follows `\u`.
     fn utf16(&mut self) -> Result<u32> {
         if self.eat("{") {
             let code = self.digits(self.rest.find('}').unwrap_or(usize::MAX).max(1), 16)?;
@@ -159,34 +142,13 @@ impl Reader<'_> {
         })
     }
 
-    fn is_unicode(&self) -> bool {
-        self.is_python && !self.flags.ascii
-    }
-
-    fn word(&self) -> Result<ClassUnicode> {
-        match self.is_unicode() {
-            true => named(r"[\pL\pN_]"),
-            false => Ok(self.in_any_case(ascii_word())),
-        }
+    fn word(&self) -> ClassUnicode {
+        self.in_any_case(ascii_word())
     }
 
     pub fn in_any_case(&self, mut class: ClassUnicode) -> ClassUnicode {
-        if !self.flags.any_case {
-            return class;
-        }
-        if self.flags.ascii {
-            for (lower, upper) in ('a'..='z').zip('A'..='Z') {
-                if contains(&class, lower) || contains(&class, upper) {
-                    class.union(&of(&[(lower, lower), (upper, upper)]));
-                }
-            }
-            return class;
-        }
-        class.case_fold_simple();
-        // Python alone takes Turkish's two for the same letter as these.
-        let letters_i = ['i', 'I', '\u{130}', '\u{131}'];
-        if self.is_python && letters_i.iter().any(|letter| contains(&class, *letter)) {
-            letters_i.into_iter().for_each(|letter| class.union(&single(letter)));
+        if self.flags.any_case {
+            class.case_fold_simple();
         }
         class
     }

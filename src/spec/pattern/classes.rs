@@ -47,7 +47,7 @@ pub fn named(syntax: &str) -> Result<ClassUnicode> {
     }
 }
 
-pub fn contains(class: &ClassUnicode, char: char) -> bool {
+fn contains(class: &ClassUnicode, char: char) -> bool {
     class.iter().any(|range| (range.start()..=range.end()).contains(&char))
 }
 

@@ -11,19 +11,16 @@ mod script;
 use std::sync::OnceLock;
 
 pub use classes::Encoding;
-pub use rust::is_valid as is_rust;
 
 use super::import::cannot;
-use super::sql::string;
-use crate::error::{Error, Result, cut};
+use super::sql::{self, string};
+use crate::error::{Error, Result, SqlState, cut};
 
 const MAX_BYTES: usize = 16 * 1024;
 const MAX_DEPTH: u32 = 50;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Dialect {
-    /// The module `re`.
-    Python,
     /// The crate `regex`.
     Rust,
     /// ECMA-262 with the flag `u`, as JSON Schema uses it.
@@ -34,6 +31,7 @@ pub enum Dialect {
 pub struct Backend {
     pub encoding: Encoding,
     pub allow_cancel: fn(),
+    pub warn: fn(Error),
 }
 
 /// Until it is set, patterns are written for UTF8.
@@ -51,7 +49,7 @@ pub fn translate(pattern: &str, dialect: Dialect) -> Result<String> {
     }
     let translated = match dialect {
         Dialect::Rust => rust::read(pattern)?,
-        Dialect::Python | Dialect::JavaScript => script::read(pattern, dialect)?,
+        Dialect::JavaScript => script::read(pattern)?,
     };
     let literal = string(translated.text());
     if literal.len() < pattern.len() + 100 {
@@ -61,6 +59,26 @@ pub fn translate(pattern: &str, dialect: Dialect) -> Result<String> {
     let shown = cut(pattern, 60, "...").replace("*/", r"*\/").replace("/*", "/ *");
     let shown = shown.replace(|char: char| !char.is_ascii() || char.is_ascii_control(), "?");
     Ok(format!("/* {shown} */ {literal}"))
+}
+
+/// Like [`translate`] from Rust, but it leaves to PostgreSQL what 0.1.0 accepted that way: a pattern
+/// that is not Rust's, and so has no meaning to keep, or one whose classes cannot be spelt out.
+pub fn rust_or_native(pattern: &str) -> Result<String> {
+    if !rust::is_valid(pattern) {
+        return Ok(sql::pattern(pattern));
+    }
+    let lower = pattern.to_ascii_lowercase();
+    let has = |escapes: &[&str]| escapes.iter().any(|escape| lower.contains(escape));
+    translate(pattern, Dialect::Rust).or_else(|error| {
+        if !has(&[r"\d", r"\s", r"\w"]) || has(&[r"\b", r"\p", r"\<", r"\>"]) {
+            return Err(Error::invalid(error.message));
+        }
+        let shown = cut(pattern, 60, "...");
+        let message = format!("\"{shown}\" runs as PostgreSQL's own pattern, not as Rust's");
+        let hint = "Its classes cannot be spelt out here, so they go by the column's collation.";
+        BACKEND.get().inspect(|it| (it.warn)(Error::new(SqlState::WARNING, message).hint(hint)));
+        Ok(sql::pattern(pattern))
+    })
 }
 
 fn allow_cancel() {
@@ -81,9 +99,8 @@ fn has_no_equal(what: &str) -> Error {
 
 #[cfg(test)]
 mod tests {
-    use super::Dialect::{JavaScript, Python, Rust};
+    use super::Dialect::{JavaScript, Rust};
     use super::*;
-    use crate::error::SqlState;
 
     #[test]
     fn a_plain_pattern_stays_readable() {
@@ -91,26 +108,26 @@ mod tests {
             translate(r"^(?<a>\d{3}|x+?)-'$", JavaScript).unwrap(),
             "'^(?:[0-9]{3}|x+)-''$'"
         );
-        assert_eq!(translate("(?i)a.$", Python).unwrap(), string(r"[Aa][^\n](?=\n?$)"));
+        assert_eq!(translate("(?i)a.$", Rust).unwrap(), string(r"[Aa][^\n]$"));
         assert!(translate(r"\w*/", Rust).unwrap().starts_with(r"/* \w*\/ */ E'[0-9A-Z_a-z"));
     }
 
     #[test]
     fn says_why_there_is_no_translation() {
         for (pattern, dialect, why) in [
-            (r"(a)\1", Python, "back reference"),
+            (r"(a)\1", JavaScript, "back reference"),
             (r"(?<a>a)\k<a>", JavaScript, "back reference"),
-            ("(?>a|ab)c", Python, "atomic group"),
-            ("(?:ab)*+c", Python, "possessive"),
-            ("[[:alpha:]]", Python, "POSIX"),
+            ("(?>a|ab)c", JavaScript, "atomic group"),
+            ("(?:ab)*+c", JavaScript, "nothing to repeat"),
+            ("[[:alpha:]]", JavaScript, "POSIX"),
             (r"\Aa", JavaScript, r"\A"),
             ("a{,2}", JavaScript, "lower bound"),
-            ("a(?i)b", Python, "start"),
-            ("(a", Python, "not closed"),
+            ("a(?i)b", JavaScript, "start"),
+            ("(a", JavaScript, "not closed"),
             ("(?=a)", Rust, "look-around"),
             ("(a{1000}){1000}", Rust, "too large"),
-            ("a{99999999999999999999}", Python, "too large"),
-            (&r"\b".repeat(50), Python, "too large"),
+            ("a{99999999999999999999}", JavaScript, "too large"),
+            (&r"\b".repeat(50), Rust, "too large"),
             (&r"\w".repeat(5000), Rust, "too large"),
             (&"(".repeat(5000), JavaScript, "nested"),
         ] {

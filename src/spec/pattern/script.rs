@@ -1,4 +1,4 @@
-//! The structure of Python's and JavaScript's patterns: choices, repeats, groups and flags.
+//! The structure of JavaScript's patterns: choices, repeats, groups and flags.
 //!
 //! The parsers on offer read other dialects, in which `[a&&b]`, `\<` or `\Z` mean something else.
 
@@ -6,21 +6,18 @@ use regex_syntax::hir::ClassUnicode;
 
 use super::classes::{negated, of, single};
 use super::piece::Piece;
-use super::{Dialect, MAX_DEPTH, has_no_equal, invalid, too_large};
+use super::{MAX_DEPTH, has_no_equal, invalid, too_large};
 use crate::error::Result;
 
 #[derive(Clone, Copy, Default)]
 pub struct Flags {
     pub any_case: bool,
-    pub ascii: bool,
     multiline: bool,
     dot_all: bool,
-    verbose: bool,
 }
 
 pub struct Reader<'a> {
     pub rest: &'a str,
-    pub is_python: bool,
     pub flags: Flags,
     depth: u32,
 }
@@ -32,9 +29,8 @@ pub enum Atom {
     Group(Piece),
 }
 
-pub fn read(pattern: &str, dialect: Dialect) -> Result<Piece> {
-    let is_python = dialect == Dialect::Python;
-    let mut reader = Reader { rest: pattern, is_python, flags: Flags::default(), depth: 0 };
+pub fn read(pattern: &str) -> Result<Piece> {
+    let mut reader = Reader { rest: pattern, flags: Flags::default(), depth: 0 };
     while let Some((letters, rest)) =
         reader.rest.strip_prefix("(?").and_then(|it| it.split_once(')'))
         && !letters.is_empty()
@@ -80,19 +76,10 @@ impl<'a> Reader<'a> {
     }
 
     fn skip_comments(&mut self) {
-        loop {
-            if self.flags.verbose {
-                self.rest = self.rest.trim_start_matches([' ', '\t', '\n', '\r', '\x0b', '\x0c']);
-            }
-            if self.flags.verbose && self.eat("#") {
-                self.rest = self.rest.split_once('\n').map_or("", |(_, rest)| rest);
-            } else if self.rest.starts_with("(?#")
-                && let Some((_, rest)) = self.rest.split_once(')')
-            {
-                self.rest = rest;
-            } else {
-                return;
-            }
+        while self.rest.starts_with("(?#")
+            && let Some((_, rest)) = self.rest.split_once(')')
+        {
+            self.rest = rest;
         }
     }
 
@@ -111,16 +98,8 @@ impl<'a> Reader<'a> {
             return Err(invalid("there is nothing to repeat"));
         }
         // Being lazy changes which match is found, but not whether there is one.
-        if self.eat("?") || !(self.is_python && self.eat("+")) {
-            return piece.repeat(min, max);
-        }
-        if !matches!(atom, Atom::Class(_)) {
-            return Err(has_no_equal("a possessive repeat of a group"));
-        }
-        let all_there_are = Piece::sequence([piece.repeat(min, max), piece.look("!")]);
-        Piece::choice(
-            max.map(|max| piece.repeat(max, Some(max))).into_iter().chain([all_there_are]),
-        )
+        self.eat("?");
+        piece.repeat(min, max)
     }
 
     /// A `{` that starts no count stands for itself.
@@ -136,7 +115,7 @@ impl<'a> Reader<'a> {
         if inside.is_empty() || !min.bytes().chain(max.bytes()).all(|byte| byte.is_ascii_digit()) {
             return Ok(None);
         }
-        if min.is_empty() && !self.is_python {
+        if min.is_empty() {
             return Err(invalid("a count needs its lower bound"));
         }
         let number = |digits: &str| match digits {
@@ -154,7 +133,7 @@ impl<'a> Reader<'a> {
     fn atom(&mut self) -> Result<Atom> {
         let Flags { multiline, dot_all, .. } = self.flags;
         let breaks = [('\n', '\n'), ('\r', '\r'), ('\u{2028}', '\u{2029}')];
-        let in_line = negated(of(if self.is_python { &breaks[..1] } else { &breaks }));
+        let in_line = negated(of(&breaks));
         Ok(match self.next()? {
             '(' => Atom::Group(self.group()?),
             '[' => Atom::Class(self.brackets()?),
@@ -164,7 +143,6 @@ impl<'a> Reader<'a> {
             '^' if multiline => Atom::Position(Piece::edge(&in_line, &[&["<!"]])?),
             '$' if multiline => Atom::Position(Piece::edge(&in_line, &[&["!"]])?),
             '^' => Atom::Position(Piece::anchor("^")?),
-            '$' if self.is_python => Atom::Position(Piece::anchor(r"(?=\n?$)")?),
             '$' => Atom::Position(Piece::anchor("$")?),
             char => Atom::Class(self.in_any_case(single(char))),
         })
@@ -222,8 +200,6 @@ impl<'a> Reader<'a> {
                 'i' => self.flags.any_case = is_on,
                 'm' => self.flags.multiline = is_on,
                 's' => self.flags.dot_all = is_on,
-                'x' if self.is_python => self.flags.verbose = is_on,
-                'a' | 'u' if self.is_python && is_on => self.flags.ascii = letter == 'a',
                 _ => return Err(invalid(format!("the flag {letter} is unknown"))),
             }
         }
