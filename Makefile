@@ -2,7 +2,7 @@
 PG_CONFIG ?= pg_config
 export PG_CONFIG
 
-.PHONY: build setup demo psql test test-unit test-server test-install lint bench install uninstall package
+.PHONY: build setup demo psql test test-unit test-server test-citus test-install lint bench install uninstall package
 .NOTPARALLEL:
 
 build: setup
@@ -28,6 +28,11 @@ endif
 test-server:
 	@scripts/setup --clients
 	@scripts/with-postgres cargo test -p croft_tests --test server -- $(TEST)
+
+test-citus: setup
+	@test -f "$$("$(PG_CONFIG)" --sharedir)/extension/citus.control" || { \
+		echo "error: the PostgreSQL of $(PG_CONFIG) has no Citus: set PG_CONFIG to one that has" >&2; exit 1; }
+	@scripts/with-postgres cargo test -p croft_tests --test citus -- $(TEST)
 
 # Tests the committed HEAD, not the working tree.
 test-install: setup

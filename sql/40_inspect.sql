@@ -65,7 +65,7 @@ ALTER TABLE croft.failure_log ENABLE REPLICA TRIGGER keep_local;
 COMMENT ON TRIGGER keep_local ON croft.failure_log IS 'Another server''s OIDs mean nothing here.';
 
 -- A table that is gone, or was never committed, still belongs to the owner that it had.
-CREATE VIEW croft.failures WITH (security_barrier) AS
+CREATE VIEW croft.failures WITH (security_barrier) AS (
 SELECT f.at,
        f.tbl::regclass AS tbl,
        f.name,
@@ -83,5 +83,8 @@ FROM croft.failure_log f
 LEFT JOIN pg_class c ON c.oid = f.tbl
 CROSS JOIN LATERAL (SELECT pg_has_role(coalesce(c.relowner, f.owner), 'USAGE')) AS seen (as_owner)
 WHERE seen.as_owner OR f.severity = 'dropped' OR pg_has_role('pg_monitor', 'USAGE')
-ORDER BY f.id;
+ORDER BY f.id)
+UNION ALL
+SELECT at, tbl::regclass, name, rule, severity, failing, checked, summary, sample, role, application_name, table_name, xid
+FROM croft.workers_failures();
 COMMENT ON VIEW croft.failures IS 'Recent warnings, quarantines and rejected writes, rolled-back ones included.';

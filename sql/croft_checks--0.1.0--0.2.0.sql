@@ -307,8 +307,38 @@ ALTER TABLE croft.catalog
     ADD stats_reset timestamptz;
 COMMENT ON COLUMN croft.catalog.series IS 'What its history and its counters are filed under.';
 
+-- Dumps name it, so it keeps its name in every release.
+CREATE FUNCTION croft.mark_watched() RETURNS trigger
+LANGUAGE c AS 'MODULE_PATHNAME', 'croft_check_definition';
+COMMENT ON FUNCTION croft.mark_watched IS 'Internal: does nothing; its trigger tells shards which tables'' checks read them.';
+
+CREATE FUNCTION croft.this_shard_support(internal) RETURNS internal
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'croft_this_shard_support';
+COMMENT ON FUNCTION croft.this_shard_support IS 'Internal: has the planner answer for croft.this_shard.';
+
+CREATE FUNCTION croft.this_shard() RETURNS oid
+LANGUAGE c STABLE SUPPORT croft.this_shard_support AS 'MODULE_PATHNAME', 'croft_this_shard';
+COMMENT ON FUNCTION croft.this_shard IS 'Internal: the shard that the query reads.';
+
+-- STABLE, so that a WHERE clause calls it once, before any row is read.
+CREATE FUNCTION croft.visit_shard(shard oid, errand text) RETURNS text
+LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'croft_visit_shard';
+COMMENT ON FUNCTION croft.visit_shard IS 'Internal: does one shard''s part of a call on the coordinator.';
+
+CREATE FUNCTION croft.is_first_row(tableoid oid) RETURNS boolean
+LANGUAGE c AS 'MODULE_PATHNAME', 'croft_is_first_row';
+COMMENT ON FUNCTION croft.is_first_row IS 'Internal: true for the first row that a query reads, and NULL for the others.';
+
+CREATE FUNCTION croft.workers_failures()
+RETURNS TABLE (at timestamptz, tbl oid, name text, rule text, severity text, failing bigint, checked bigint,
+               summary text, sample jsonb, role text, application_name text, table_name text, xid xid8)
+LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME', 'croft_workers_failures';
+COMMENT ON FUNCTION croft.workers_failures IS 'Internal: the part of croft.failures that is on Citus workers.';
+GRANT EXECUTE ON FUNCTION croft.mark_watched, croft.this_shard_support, croft.this_shard, croft.visit_shard,
+                          croft.is_first_row, croft.workers_failures TO PUBLIC;
+
 ALTER TABLE croft.failure_log ADD xid xid8;
-CREATE OR REPLACE VIEW croft.failures WITH (security_barrier) AS
+CREATE OR REPLACE VIEW croft.failures WITH (security_barrier) AS (
 SELECT f.at,
        f.tbl::regclass AS tbl,
        f.name,
@@ -326,7 +356,10 @@ FROM croft.failure_log f
 LEFT JOIN pg_class c ON c.oid = f.tbl
 CROSS JOIN LATERAL (SELECT pg_has_role(coalesce(c.relowner, f.owner), 'USAGE')) AS seen (as_owner)
 WHERE seen.as_owner OR f.severity = 'dropped' OR pg_has_role('pg_monitor', 'USAGE')
-ORDER BY f.id;
+ORDER BY f.id)
+UNION ALL
+SELECT at, tbl::regclass, name, rule, severity, failing, checked, summary, sample, role, application_name, table_name, xid
+FROM croft.workers_failures();
 
 -- Only the background worker writes these two. Their rows are filed under croft.catalog.series.
 CREATE TABLE croft.history_log (

@@ -19,6 +19,7 @@ impl SqlState {
     pub const STILL_NEEDED: Self = Self(*b"2BP01");
     pub const TRIGGER_PROTOCOL: Self = Self(*b"39P01");
     pub const SERIALIZATION_FAILURE: Self = Self(*b"40001");
+    pub const DEADLOCK: Self = Self(*b"40P01");
     pub const NO_PRIVILEGE: Self = Self(*b"42501");
     pub const SYNTAX: Self = Self(*b"42601");
     pub const UNDEFINED_COLUMN: Self = Self(*b"42703");

@@ -4,9 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// From the top down. `docs/architecture.md` says what each is for.
-const LAYERS: [&str; 16] = [
+const LAYERS: [&str; 17] = [
     "api", "inspect", "manage", "capture", "engine", "forms", "check", "catalog", "failures",
-    "settings", "pg", "affected", "spec", "report", "rule", "error",
+    "citus", "settings", "pg", "affected", "spec", "report", "rule", "error",
 ];
 
 fn source(name: &str) -> PathBuf {

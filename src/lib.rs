@@ -7,6 +7,7 @@ mod api;
 mod capture;
 mod catalog;
 mod check;
+mod citus;
 mod engine;
 mod error;
 mod failures;

@@ -9,7 +9,7 @@ use crate::side::Side;
 
 /// Nothing may run in the background, and an index must not fall out of the buffers by chance.
 /// `work_mem`, JIT and parallel query keep their defaults.
-const SETTINGS: &str = "
+pub const SETTINGS: &str = "
     autovacuum = off
     checkpoint_timeout = 1d
     max_wal_size = 8GB

@@ -1,6 +1,7 @@
 //! The benchmark. `bench/README.md` gives its options and its method.
 
 mod callgrind;
+mod cluster;
 mod counts;
 mod instructions;
 mod lab;
@@ -34,6 +35,9 @@ fn main() -> ExitCode {
 
 fn run() -> Result<(), String> {
     let options = Options::parse(std::env::args().skip(1))?;
+    if options.citus {
+        return cluster::run(&options);
+    }
     let groups: Vec<Group> = options.select(lines::all(options.scale))?;
     if options.list {
         for line in groups.iter().flat_map(|group| &group.lines) {

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use crate::line::Group;
 
 const USAGE: &str = "\
-usage: make bench BENCH='[--list] [--scale=0.01] [--rounds=7] [NAME...]'
+usage: make bench BENCH='[--list] [--citus] [--scale=0.01] [--rounds=7] [NAME...]'
        make bench BENCH='--instructions [--scale=0.01] [--save=FILE] [--compare=FILE] [NAME...]'";
 
 /// The share of the stated rows that a run uses.
@@ -29,6 +29,7 @@ pub struct Options {
     /// Overrides each group's own number.
     pub rounds: Option<usize>,
     pub list: bool,
+    pub citus: bool,
     /// Count instructions instead of reading the clock.
     pub instructions: bool,
     pub save: Option<PathBuf>,
@@ -44,6 +45,7 @@ impl Options {
             scale: if instructions { Scale::COUNTED } else { Scale::FULL },
             rounds: None,
             list: false,
+            citus: false,
             instructions,
             save: None,
             compare: None,
@@ -63,6 +65,7 @@ impl Options {
                 Some(("--save", file)) if instructions => options.save = Some(file.into()),
                 Some(("--compare", file)) if instructions => options.compare = Some(file.into()),
                 _ if argument == "--instructions" => {}
+                _ if argument == "--citus" => options.citus = true,
                 _ if argument == "--list" => options.list = true,
                 _ if argument.starts_with('-') => return Err(invalid()),
                 _ => options.names.push(argument),

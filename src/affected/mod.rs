@@ -20,10 +20,10 @@ mod sql;
 mod survey;
 mod term;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod totals;
 
-pub use edge::{Edge, End, MOST_NULL_PATTERNS};
+pub use edge::{Edge, End, Key, MOST_NULL_PATTERNS};
 pub use harm::Harm;
 pub use plan::{Node, Plan, Reference, Source};
 pub use sql::{ALIAS, Input};

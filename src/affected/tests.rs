@@ -5,12 +5,12 @@ use super::plan::Tie;
 use super::query::*;
 use super::*;
 
-const A: i16 = 1;
-const B: i16 = 2;
+pub const A: i16 = 1;
+pub const B: i16 = 2;
 const C: i16 = 3;
 const REMOVAL: Harm = Harm { addition: false, removal: true };
 
-fn table(item: usize) -> From {
+pub fn table(item: usize) -> From {
     let column_names = ["a", "b", "c"].map(|name| Some(name.to_owned())).into();
     let name = format!("t{item}");
     From::Table {
@@ -48,19 +48,19 @@ fn compare(sql: &str, comparison: Comparison, columns: [(usize, i16); 2]) -> Exp
     Expr::Scalar(Scalar { tests, ..scalar(sql, &columns, true) }.into())
 }
 
-fn equal(left: (usize, i16), right: (usize, i16)) -> Expr {
+pub fn equal(left: (usize, i16), right: (usize, i16)) -> Expr {
     compare("$1 = $2", Comparison::Equal(integer().equality), [left, right])
 }
 
-fn select(from: Vec<From>, conditions: Vec<Expr>) -> Select {
+pub fn select(from: Vec<From>, conditions: Vec<Expr>) -> Select {
     Select { from, conditions, ..Select::default() }
 }
 
-fn exists(item: usize, conditions: Vec<Expr>) -> Expr {
+pub fn exists(item: usize, conditions: Vec<Expr>) -> Expr {
     Expr::Exists(select(vec![table(item)], conditions).into())
 }
 
-fn not(operand: Expr) -> Expr {
+pub fn not(operand: Expr) -> Expr {
     Expr::Not(operand.into())
 }
 
@@ -68,11 +68,11 @@ fn output(expr: Expr, is_key: bool) -> Output {
     Output { expr, value_type: Some(integer()), is_key, is_required: is_key }
 }
 
-fn aggregate(trend: Trend) -> Expr {
+pub fn aggregate(trend: Trend) -> Expr {
     Expr::Aggregate { select: 7, trend, summand: None, arguments: Vec::new() }
 }
 
-fn grouped(item: usize, key: i16, having: Vec<Expr>) -> Select {
+pub fn grouped(item: usize, key: i16, having: Vec<Expr>) -> Select {
     let outputs = vec![output(test("$1", &[(item, key)]), true)];
     Select { id: 7, shape: Shape::Groups, outputs, having, ..select(vec![table(item)], Vec::new()) }
 }

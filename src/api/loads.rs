@@ -2,7 +2,7 @@
 
 use crate::catalog::table::{open_owned, require_checkable};
 use crate::engine::{commit, existing, replaying};
-use crate::manage::replay;
+use crate::manage::{replay, shards};
 use crate::pg::call::{Call, Reply};
 use crate::pg::relation::Lock;
 use crate::pg::{Oid, export};
@@ -12,6 +12,7 @@ export!(
     #[function(croft_check_now)]
     fn check_now() -> Reply {
         commit::check_now();
+        shards::check_now();
         Reply::Void
     }
 );
@@ -21,6 +22,7 @@ export!(
     fn begin_load(tbl: Oid) -> Reply {
         let relation = open_owned(tbl, Lock::Read);
         require_checkable(&relation);
+        shards::refuse_if_sharded(tbl, "croft.begin_load");
         let mut loads = open_loads();
         if !loads.contains(&relation.id()) {
             loads.push(relation.id());

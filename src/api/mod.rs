@@ -5,6 +5,7 @@ mod inspect;
 mod loads;
 mod manage;
 mod pins;
+mod shards;
 mod specs;
 mod startup;
 mod triggers;

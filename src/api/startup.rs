@@ -3,7 +3,7 @@
 use crate::capture::statement;
 use crate::engine::{commit, totals, txn};
 use crate::failures::counters;
-use crate::manage::ddl;
+use crate::manage::{ddl, shards};
 use crate::pg::export;
 use crate::pg::require_room;
 use crate::pg::transaction::{
@@ -23,6 +23,7 @@ fn install() {
 const TRANSACTION_HOOKS: Hooks = Hooks {
     before_commit: || {
         statement::refuse_unjudged();
+        shards::before_commit();
         commit::before_commit();
     },
     before_set_constraints: commit::before_set_constraints,
@@ -34,6 +35,7 @@ const TRANSACTION_HOOKS: Hooks = Hooks {
         statement::discard_from(0);
         txn::end();
         ddl::clear();
+        shards::clear();
         counters::transaction_ended();
     },
     released: txn::release,

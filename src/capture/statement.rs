@@ -8,6 +8,7 @@ use std::rc::Rc;
 
 use super::assemble;
 use super::cascades::Cascades;
+use crate::citus;
 use crate::engine::plan::Target;
 use crate::engine::screen::Screen;
 use crate::engine::{existing, plan, replaying};
@@ -191,9 +192,10 @@ fn deliver(call: &TriggerCall) {
     let stays_put = announced.as_ref().is_some_and(|announced| announced.stays_put);
     let moved_rows = announced.is_some_and(|announced| announced.moved_rows);
     let [old, new] = call.transition_tables(&target.layout);
+    let is_on_shard = target.plan.table.shard.is_some();
     statement.parts.push(Part { target, event, moved_rows, stays_put, old, new });
     match statement.awaited.is_empty() {
-        true => assemble::finish(statement, unsettled),
+        true => citus::sparing_savepoints(is_on_shard, || assemble::finish(statement, unsettled)),
         false => with_running(|running| running.push(statement)),
     }
 }
@@ -280,7 +282,7 @@ pub fn on_row(call: &TriggerCall) -> bool {
         }
     };
     screen.had_last_word &= target.screens_last;
-    let passes = match event {
+    let passes = citus::sparing_savepoints(target.plan.table.shard.is_some(), || match event {
         Event::Insert => target.adapted(call.row(), false, |row| {
             screen.examine_insert(row, &|generate| call.conflicts(generate), replaying::current_row)
         }),
@@ -289,7 +291,7 @@ pub fn on_row(call: &TriggerCall) -> bool {
                 screen.examine_update(old, new, call.is_upsert())
             })
         }),
-    };
+    });
     with_statement(id, |statement| {
         statement.screens.push(screen);
         if !passes {

@@ -4,6 +4,7 @@ use super::baselines;
 use super::definition::{Definition, FORMAT};
 use super::needs::{Dependencies, Need};
 use super::triggers::Stored;
+use crate::citus;
 use crate::failures::counters;
 use crate::pg::expr::{Contents, Expr};
 use crate::pg::spi::{
@@ -27,12 +28,16 @@ pub fn rewrite(table: Oid, check: &Stored) {
     spi::catalog(copy, &[&table, &check.definition.name, &check.definition.to_json()]);
     relation::invalidate(table);
     watched_by(table).into_iter().for_each(relation::invalidate);
+    citus::resend_trigger(table, check.id);
 }
 
 /// Stores a check that was called `old`. `ALTER TRIGGER` would lock readers out.
 pub fn rename(table: Oid, old: &str, check: &Stored, trigger: &str) {
     let sql = "UPDATE pg_trigger SET tgname = $2::name WHERE oid = $1::oid";
-    spi::catalog(sql, &[&check.id, &trigger]);
+    // Shards know the trigger by the name that it has.
+    if citus::distribution(table).is_none() {
+        spi::catalog(sql, &[&check.id, &trigger]);
+    }
     let sql = "UPDATE croft.catalog SET name = $3 WHERE tbl = $1::oid AND name = $2";
     spi::catalog(sql, &[&table, &old, &check.definition.name]);
     baselines::rename(table, old, &check.definition.name);
@@ -154,6 +159,19 @@ pub fn checked_tables() -> Vec<Oid> {
 /// The tables that `table`'s guarded checks read.
 pub fn watched_by(table: Oid) -> Vec<Oid> {
     let sql = "SELECT DISTINCT unnest(watches) FROM croft.catalog WHERE tbl = $1::oid ORDER BY 1";
+    oids(spi::catalog(sql, &[&table]))
+}
+
+/// The relations that `table`'s checks read or use, such as their quarantine table.
+pub fn needed_by(table: Oid) -> Vec<Oid> {
+    let sql = "SELECT DISTINCT unnest(relations) FROM croft.catalog WHERE tbl = $1::oid ORDER BY 1";
+    oids(spi::catalog(sql, &[&table]))
+}
+
+/// The other tables whose checks need `table`.
+pub fn needing(table: Oid) -> Vec<Oid> {
+    let sql = "SELECT DISTINCT tbl FROM croft.catalog
+               WHERE relations @> ARRAY[$1::oid] AND tbl <> $1::oid ORDER BY 1";
     oids(spi::catalog(sql, &[&table]))
 }
 

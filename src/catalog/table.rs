@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use super::triggers::Installed;
+use crate::citus::{self, Distribution, Shard};
 use crate::error::{Error, Result, SqlState};
 use crate::pg::binder::ROW;
 use crate::pg::layout::{Column, Layout};
@@ -17,6 +18,7 @@ use crate::rule::{KEY_FORMS, word_at};
 pub struct Table {
     pub id: Oid,
     pub schema: String,
+    /// For a shard, that of the user's table.
     pub name: String,
     /// The qualified name, quoted.
     pub sql: String,
@@ -29,11 +31,17 @@ pub struct Table {
     pub owner: Option<Oid>,
     /// The columns that queries may select.
     pub readable: Vec<i16>,
+    /// If its rows are in shards.
+    pub distribution: Option<Distribution>,
+    /// If it is one, with triggers of ours.
+    pub shard: Option<Shard>,
 }
 
 impl Table {
     pub fn new(relation: &Relation, installed: &Installed) -> Rc<Self> {
         let mut table = Self::describe(relation);
+        table.shard = installed.shard(relation);
+        table.name = table.shard.as_ref().map_or(table.name, |shard| shard.table.clone());
         let mut definitions = installed.checks.iter().map(|check| &check.definition);
         if let Some(key) =
             definitions.find(|check| check.key && check.bound.rule.form == KEY_FORMS[0])
@@ -70,6 +78,8 @@ impl Table {
             key: primary_key.clone(),
             primary_key,
             owner: Some(relation.owner()),
+            distribution: citus::distribution(relation.id()),
+            shard: None,
         }
     }
 
@@ -81,8 +91,16 @@ impl Table {
         }
     }
 
-    /// For SQL that writes on the owner's behalf.
+    /// Whether it has shards, or is one.
+    pub fn is_in_cluster(&self) -> bool {
+        self.distribution.is_some() || self.shard.is_some()
+    }
+
+    /// For SQL that writes on the owner's behalf. Shards can be reached only as the caller.
     pub fn write<T>(&self, path: &[String], work: impl FnOnce() -> T) -> T {
+        if self.distribution.is_some() {
+            return session::with_path(path, work);
+        }
         session::as_owner(self.owner.expect("only a table's own checks write"), path, work)
     }
 
@@ -93,7 +111,8 @@ impl Table {
                      AND c.oid = ANY ($3::oid[]) AND NOT has_schema_privilege($2::oid, relnamespace, 'CREATE')";
         let family = relation::family(self.id, Lock::Read);
         let owner = self.owner.expect("only a table's own checks create");
-        !spi::catalog(needs, &[&session::current_user(), &owner, &family]).is_empty()
+        self.distribution.is_none()
+            && !spi::catalog(needs, &[&session::current_user(), &owner, &family]).is_empty()
     }
 
     /// A select list that gives rows in this table's layout, dropped columns included.

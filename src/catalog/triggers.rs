@@ -4,7 +4,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::definition::Definition;
+use super::definition::{Definition, QualifiedName};
+use crate::citus::{self, Shard};
+use crate::error::Error;
 use crate::pg::error::OrRaise;
 use crate::pg::relation::{Kind, Relation};
 use crate::pg::trigger::{
@@ -17,6 +19,7 @@ const DEFINITION_FUNCTION: &str = "check_definition";
 const STATEMENT_FUNCTION: &str = "enforce_checks";
 const ROW_FUNCTION: &str = "screen_row";
 const PIN_FUNCTION: &str = "mark_pinned";
+const WATCHERS_FUNCTION: &str = "mark_watched";
 const TOTALS_FUNCTION: &str = "void_totals";
 
 /// A check, and the trigger that carries it.
@@ -30,6 +33,8 @@ pub struct Stored {
 pub enum TriggerRole {
     /// Announces a statement's parts, so that they can be judged together.
     Begin,
+    /// The same for TRUNCATE alone, where there are shards: they get no trigger that fires on it.
+    BeginTruncate,
     After(Event),
     /// Sets rows aside before they are written.
     Screen,
@@ -39,6 +44,7 @@ impl TriggerRole {
     fn of(function: &str, shape: &Shape) -> Option<Self> {
         match (function, shape.before, shape.each_row, &shape.events[..]) {
             _ if shape.conditional => None,
+            (STATEMENT_FUNCTION, true, false, [Event::Truncate]) => Some(Self::BeginTruncate),
             (STATEMENT_FUNCTION, true, false, _) => Some(Self::Begin),
             (STATEMENT_FUNCTION, false, false, [event]) => {
                 let complete = shape.new_rows || matches!(event, Event::Delete | Event::Truncate);
@@ -53,6 +59,7 @@ impl TriggerRole {
     pub fn trigger_name(self) -> String {
         match self {
             Self::Begin => "croft_checks_begin".to_owned(),
+            Self::BeginTruncate => "croft_checks_begin_truncate".to_owned(),
             Self::After(event) => format!("croft_checks_{}", event.sql().to_lowercase()),
             Self::Screen => "zz_croft_checks_quarantine".to_owned(),
         }
@@ -66,8 +73,14 @@ impl TriggerRole {
 /// Which of our trigger functions this is. Only a superuser can make a C function of these names.
 fn our_function(function: Oid) -> Option<&'static str> {
     let function = names::function(function);
-    let ours =
-        [DEFINITION_FUNCTION, STATEMENT_FUNCTION, ROW_FUNCTION, TOTALS_FUNCTION, PIN_FUNCTION];
+    let ours = [
+        DEFINITION_FUNCTION,
+        STATEMENT_FUNCTION,
+        ROW_FUNCTION,
+        TOTALS_FUNCTION,
+        PIN_FUNCTION,
+        WATCHERS_FUNCTION,
+    ];
     ours.into_iter().find(|name| function.native && *name == function.name)
 }
 
@@ -89,6 +102,8 @@ pub struct Installed {
     for_totals: Option<Trigger>,
     /// The trigger that says that the table is pinned.
     pub pin: Option<Oid>,
+    /// Where there are shards, which have no catalog: its argument lists the tables that watch this one.
+    for_watchers: Option<Trigger>,
     names: BTreeSet<String>,
 }
 
@@ -108,6 +123,7 @@ impl Installed {
             enforcing: Vec::new(),
             for_totals: None,
             pin: None,
+            for_watchers: None,
             names: BTreeSet::new(),
         };
         let mut functions = BTreeMap::new();
@@ -123,6 +139,7 @@ impl Installed {
                     .or_raise(),
                 }),
                 Some(PIN_FUNCTION) => installed.pin = Some(trigger.id),
+                Some(WATCHERS_FUNCTION) => installed.for_watchers = Some(trigger),
                 Some(TOTALS_FUNCTION) if trigger.shape == totals_shape() => {
                     installed.for_totals = Some(trigger)
                 }
@@ -138,6 +155,64 @@ impl Installed {
 
     pub fn trigger(&self, role: TriggerRole) -> Option<&Trigger> {
         self.enforcing.iter().find(|(each, _)| *each == role).map(|(_, trigger)| trigger)
+    }
+
+    pub fn shard(&self, relation: &Relation) -> Option<Shard> {
+        Shard::of(relation, self.enforcing.iter().map(|(_, trigger)| trigger.name.as_str()))
+    }
+
+    /// Only of a table that has shards, or of a shard.
+    pub fn watchers(&self) -> Vec<QualifiedName> {
+        let listed = self.for_watchers.as_ref().and_then(|trigger| trigger.argument.as_deref());
+        let unreadable = |_| Error::invalid("the list of a table's watchers cannot be read");
+        serde_json::from_str(listed.unwrap_or("[]")).map_err(unreadable).or_raise()
+    }
+
+    pub fn align_watchers(mut self, root: &Relation, watchers: &[QualifiedName], repair: bool) {
+        if self.watchers() == watchers && !repair {
+            return;
+        }
+        let name = match self.for_watchers.take() {
+            Some(found) if watchers.is_empty() => return citus::drop_trigger(root.id(), found.id),
+            None if watchers.is_empty() => return,
+            Some(found) => found.name,
+            None => self.claim_name("croft_checks_watchers"),
+        };
+        let sql = format!(
+            "CREATE OR REPLACE TRIGGER {} BEFORE DELETE ON {} EXECUTE FUNCTION croft.{WATCHERS_FUNCTION}({})",
+            names::quote(&name),
+            root.sql(),
+            names::literal(&serde_json::to_string(watchers).expect("they are names")),
+        );
+        citus::create_trigger(root.id(), &name, &sql, Enabled::DEFAULT);
+    }
+
+    /// A shard makes its own triggers on TRUNCATE, while it has the one on DELETE. It drops any only
+    /// `after_drop`: Citus may be half way through copying them.
+    pub fn align_truncate(mut self, shard: &Relation, after_drop: bool) {
+        let on_truncate = |trigger: &Trigger| trigger.shape.events.contains(&Event::Truncate);
+        let has = |event| self.trigger(TriggerRole::After(event)).is_some();
+        if !has(Event::Delete) {
+            let is_spare = |it: &&Trigger| it.shape.events.len() == 1 || !has(Event::Insert);
+            let all = self.enforcing.iter().map(|(_, trigger)| trigger);
+            let spare = all.filter(|it| after_drop && on_truncate(it)).filter(is_spare);
+            return spare.for_each(|spare| trigger::drop_trigger(spare.id));
+        }
+        for (role, before) in
+            [(TriggerRole::BeginTruncate, true), (TriggerRole::After(Event::Truncate), false)]
+        {
+            let mut found = self.enforcing.iter().map(|(_, trigger)| trigger);
+            let name = match found.find(|it| on_truncate(it) && it.shape.before == before) {
+                Some(found) if found.enabled.normally() || found.shape.events.len() > 1 => continue,
+                Some(found) => found.name.clone(),
+                None if after_drop => continue,
+                None => self.claim_name(&role.trigger_name()),
+            };
+            let shape =
+                Shape { before, each_row: false, events: vec![Event::Truncate], ..totals_shape() };
+            let sql = creation_sql(shard, &name, STATEMENT_FUNCTION, &shape);
+            trigger::create(shard.id(), &sql, Enabled::DEFAULT);
+        }
     }
 
     /// The relation's triggers come in the order in which they fire.
@@ -166,7 +241,7 @@ impl Installed {
     /// Gives a root the trigger for totals, or takes it away. With `repair` it is made afresh.
     pub fn align_totals(mut self, root: &Relation, is_wanted: bool, repair: bool) {
         let name = match self.for_totals.take() {
-            Some(found) if !is_wanted => return trigger::drop_trigger(found.id),
+            Some(found) if !is_wanted => return citus::drop_trigger(root.id(), found.id),
             Some(found) if repair => found.name,
             None if is_wanted => self.claim_name("croft_checks_totals"),
             _ => return,
@@ -201,14 +276,15 @@ impl Installed {
     /// Makes the trigger that carries a new check. It does nothing, but must fire on something: Citus
     /// sends no TRUNCATE trigger to a shard, and a WHEN clause would be compiled for each statement.
     pub fn carry(&mut self, relation: &Relation, definition: Definition) -> Stored {
+        let name = self.claim_name(&format!("croft_check_{}", definition.name));
         let sql = format!(
             "CREATE TRIGGER {} BEFORE DELETE ON {} EXECUTE FUNCTION croft.{DEFINITION_FUNCTION}({})",
-            names::quote(&self.claim_name(&format!("croft_check_{}", definition.name))),
+            names::quote(&name),
             relation.sql(),
             names::literal(&definition.to_json()),
         );
-        let stored =
-            Stored { id: trigger::create(relation.id(), &sql, Enabled::DEFAULT), definition };
+        let id = citus::create_trigger(relation.id(), &name, &sql, Enabled::DEFAULT);
+        let stored = Stored { id, definition };
         self.checks.push(stored.clone());
         stored
     }
@@ -231,23 +307,22 @@ impl Installed {
         let wanted = needs.shapes(relation);
         for (role, trigger) in &self.enforcing {
             if wanted.iter().all(|(each, _)| each != role) {
-                trigger::drop_trigger(trigger.id);
+                citus::drop_trigger(relation.id(), trigger.id);
             }
         }
+        // The shards' may differ from these.
+        let resends = repair && citus::distribution(relation.id()).is_some();
         for (role, shape) in wanted {
             let (name, enabled) = match self.trigger(role) {
-                Some(found) if repair && !found.enabled.normally() => {
+                Some(found) if resends || (repair && !found.enabled.normally()) => {
                     (found.name.clone(), Enabled::DEFAULT)
                 }
                 Some(found) if found.shape == shape => continue,
                 Some(found) => (found.name.clone(), found.enabled),
                 None => (self.claim_name(&role.trigger_name()), Enabled::DEFAULT),
             };
-            trigger::create(
-                relation.id(),
-                &creation_sql(relation, &name, role.function(), &shape),
-                enabled,
-            );
+            let sql = creation_sql(relation, &name, role.function(), &shape);
+            citus::create_trigger(relation.id(), &name, &sql, enabled);
         }
     }
 }
@@ -364,7 +439,13 @@ impl Needs {
         };
         let mut shapes: Vec<(TriggerRole, Shape)> =
             events.iter().map(|event| (TriggerRole::After(*event), after(event))).collect();
-        shapes.push((TriggerRole::Begin, before(events, false)));
+        match events {
+            [writes @ .., Event::Truncate] if citus::distribution(relation.root()).is_some() => {
+                shapes.push((TriggerRole::Begin, before(writes, false)));
+                shapes.push((TriggerRole::BeginTruncate, before(&[Event::Truncate], false)));
+            }
+            _ => shapes.push((TriggerRole::Begin, before(events, false))),
+        }
         // On leaves only: a parallel restore can make a parent's row trigger before its partitions
         // are loaded. A partition's also watches for rows that an UPDATE moves.
         if self.screen && relation.kind() == Kind::Table {

@@ -149,9 +149,11 @@ impl Compiled {
         let read =
             || with_fixed_syntax(&definition.bound.operator_path, || Search::new(violations));
         let search = attempt_only(super::is_lasting, || table.run(read))?;
-        // A warning takes no locks, and a user's function can be replaced with no trace.
-        let keeps_totals =
-            definition.options.on_failure.blocks() && !self.runs_user_code && table.owner.is_some();
+        // A warning takes no locks, a user's function can be replaced with no trace, and a shard moves.
+        let keeps_totals = definition.options.on_failure.blocks()
+            && !self.runs_user_code
+            && table.owner.is_some()
+            && !table.is_in_cluster();
         // `min_rows` may have a search for the sake of its allowance alone.
         let can_use_them = !self.terms.is_empty() || self.contents.has_subquery;
         let totals =

@@ -16,6 +16,7 @@ pub mod resources;
 pub mod reusable;
 pub mod sample;
 pub mod search;
+mod shards;
 pub mod sql;
 pub mod totals;
 pub mod trees;
@@ -70,8 +71,13 @@ pub struct Check {
 impl Check {
     /// Never raises for a rule that cannot be bound: each use then reports it.
     pub fn new(table: &Rc<Table>, stored: &Stored, form: &'static dyn Form) -> Rc<Self> {
-        let definition = stored.definition.clone();
+        let localized = table.shard.as_ref().map(|it| shards::localized(&stored.definition, it));
+        let (definition, misplaced) = match localized {
+            Some(Ok(localized)) => (localized, None),
+            other => (stored.definition.clone(), other.and_then(Result::err)),
+        };
         let compiled = match &definition.incomplete {
+            _ if misplaced.is_some() => Err(misplaced.expect("it has just been tested")),
             Some(why) if !definition.awaits.is_empty() => {
                 Err(Error::new(SqlState::WRONG_STATE, why))
             }
@@ -85,7 +91,9 @@ impl Check {
         let compiled = compiled.map_err(needs_repair).and_then(|compiled| {
             let is_lockout = |error: &Error| error.code == SqlState::NO_PRIVILEGE;
             let searching = compiled.with_search(table, &definition, form);
-            searching.map_err(|error| if is_lockout(&error) { error } else { needs_repair(error) })
+            let compiled = searching
+                .map_err(|error| if is_lockout(&error) { error } else { needs_repair(error) })?;
+            shards::vet(table, &definition, form, &compiled).map(|()| compiled)
         });
         Rc::new(Self {
             id: stored.id,
@@ -93,6 +101,7 @@ impl Check {
             label: Rc::new(Label {
                 id: stored.id.to_u32(),
                 table_id: table.id.to_u32(),
+                known_as: table.shard.as_ref().and_then(|it| it.home).unwrap_or(table.id).to_u32(),
                 owner: table.owner.unwrap_or_default().to_u32(),
                 reads: compiled
                     .iter()

@@ -79,6 +79,10 @@ impl Check {
             {
                 Error::invalid("it reads a view that calls a volatile function").raise();
             }
+            // Each shard plans it for itself.
+            if table.distribution.is_some() {
+                return drop(check.as_owner(|| check.analyse(query, inputs.into())));
+            }
             check.query(Purpose::Once, query, inputs, Snapshot::Transaction, &mut |_| false);
         };
         attempt(|| match &compiled.change {

@@ -3,10 +3,12 @@
 use super::compiled::Compiled;
 use super::trees::Trees;
 use super::{Check, reference};
+use crate::catalog::definition::QualifiedName;
 use crate::catalog::triggers::{Installed, TriggerRole};
 use crate::catalog::{quarantine, store};
 use crate::error::{Error, Result, SqlState};
 use crate::pg::index::KeyIndex;
+use crate::pg::names::quote;
 use crate::pg::relation::{
     Kind, Lock, Relation, {self},
 };
@@ -23,6 +25,8 @@ pub struct Resources {
     pub parent: Option<KeyIndex>,
     /// The quarantine table's name, bare and as SQL.
     pub quarantine: Option<(String, String)>,
+    /// On a shard, where `croft_id` has no default: the quarantine table that has its sequence, as SQL.
+    pub numbered_by: Option<String>,
     /// That table has a column for what a rule raised.
     pub keeps_errors: bool,
 }
@@ -54,7 +58,10 @@ impl Check {
         }
         if self.options().on_failure.quarantines() {
             let table = quarantine::usable(&self.table, self.definition.quarantine.as_ref())?;
-            resources.quarantine = Some((table.name(), table.sql()));
+            let home = self.table.shard.as_ref().and_then(|it| it.name_behind(table.id()));
+            resources.numbered_by =
+                home.as_ref().map(|name| format!("{}.{}", quote(&table.schema()), quote(name)));
+            resources.quarantine = Some((home.unwrap_or_else(|| table.name()), table.sql()));
             resources.keeps_errors = quarantine::keeps_errors(&self.table, &table);
         }
         if let Some(parent) = compiled.reference() {
@@ -66,7 +73,13 @@ impl Check {
         for read in self.watched() {
             let watched = Relation::open(*read, Lock::Read);
             let triggers = Installed::triggers_only(&watched);
-            let listed = store::watchers_of(*read).contains(&self.table.id);
+            let is_this = |it: &QualifiedName| {
+                (&it.schema, &it.name) == (&self.table.schema, &self.table.name)
+            };
+            let listed = match self.table.is_in_cluster() {
+                true => triggers.watchers().iter().any(is_this),
+                false => store::watchers_of(*read).contains(&self.table.id),
+            };
             if !listed
                 || Event::ALL
                     .iter()

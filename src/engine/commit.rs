@@ -8,6 +8,7 @@ use super::conclusion::Conclusion;
 use super::pending::Pending;
 use super::work::Work;
 use super::{across, baselines, loads, pending, totals, txn};
+use crate::citus;
 use crate::pg::invalidation::Watch;
 use crate::pg::rival::Unsettled;
 use crate::pg::transaction::Subtransaction;
@@ -116,7 +117,7 @@ fn judge_pending(conclusion: &mut Conclusion) {
 
 pub fn check_now() {
     let mut conclusion = Conclusion::new(Occasion::Write);
-    totals::judging(|| judge_pending(&mut conclusion));
+    citus::breaking_deadlocks(|| totals::judging(|| judge_pending(&mut conclusion)));
     conclusion.deliver();
 }
 

@@ -97,6 +97,13 @@ pub fn judge_departure(root: Oid, member: Oid) {
     if plan.checks.changes.judging_deletes().next().is_none() {
         return;
     }
+    if plan.table.distribution.is_some() {
+        return refuse_departure(
+            root,
+            "the rows of a partition cannot be judged in their shards",
+            "Disable the check meanwhile.",
+        );
+    }
     let delta = Delta::departure(scan::copy_of(&plan.table, &Table::plain(member)));
     let mut conclusion = Conclusion::new(Occasion::Write);
     conclusion.written.extend((member != root).then_some(member));
@@ -107,10 +114,17 @@ pub fn judge_departure(root: Oid, member: Oid) {
 
 /// A partition has been dropped without [`judge_departure`].
 pub fn refuse_unseen_departure(root: Oid) {
+    refuse_departure(
+        root,
+        "a partition was dropped before its rows could be judged",
+        "Have the partition's owner drop it with DROP TABLE first.",
+    );
+}
+
+fn refuse_departure(root: Oid, why: &str, hint: &str) {
     let mut conclusion = Conclusion::new(Occasion::Write);
     for check in plan::target(root).plan.checks.changes.judging_deletes() {
-        let error = Error::unsupported("a partition was dropped before its rows could be judged")
-            .hint("Have the partition's owner drop it with DROP TABLE first.");
+        let error = Error::unsupported(why).hint(hint);
         conclusion.add(check, Verdict::could_not_run(&check.label, Scope::Batch, error));
     }
     conclusion.deliver();

@@ -6,13 +6,16 @@ use std::rc::Rc;
 
 use super::changes::ChangeRules;
 use super::row_rules::{RowRules, plain_rule};
+use crate::catalog::definition::QualifiedName;
 use crate::catalog::store;
 use crate::catalog::table::Table;
 use crate::catalog::triggers::{Installed, TriggerRole};
 use crate::check::Check;
 use crate::check::delta::Summary;
 use crate::check::reusable::Reusable;
+use crate::citus;
 use crate::forms;
+use crate::pg::error::OrRaise;
 use crate::pg::invalidation::Watch;
 use crate::pg::layout::{Adapter, Layout};
 use crate::pg::relation::{Kind, Lock, Relation};
@@ -88,16 +91,29 @@ impl Plan {
         watch.relation(relation.id());
         let installed = Installed::read(relation);
         let table = Table::new(relation, &installed);
+        citus::sparing_savepoints(table.shard.is_some(), || Self::of(table, &installed, watch))
+    }
+
+    fn of(table: Rc<Table>, installed: &Installed, watch: Watch) -> Self {
         let (disabled, enabled): (Vec<_>, Vec<_>) =
             installed.checks.iter().partition(|check| check.definition.disabled);
         let checks: Vec<Rc<Check>> =
             enabled.into_iter().map(|stored| forms::check(&table, stored)).collect();
         checks.iter().for_each(|check| check.register(&watch));
-        let watchers = store::watchers_of(table.id);
+        let watchers = match &table.shard {
+            Some(shard) => {
+                let beside =
+                    |it: QualifiedName| shard.required_neighbour(&it.schema, &it.name).or_raise();
+                let watchers = installed.watchers().into_iter().map(beside).collect();
+                shard.homes().into_iter().for_each(|home| watch.relation(home));
+                watchers
+            }
+            None => store::watchers_of(table.id),
+        };
         Self {
             disabled: disabled.into_iter().map(|stored| stored.definition.name.clone()).collect(),
-            insert_watchers: match watchers.is_empty() {
-                true => Vec::new(),
+            insert_watchers: match watchers.is_empty() || table.shard.is_some() {
+                true => watchers.clone(),
                 false => store::insert_watchers_of(table.id),
             },
             watchers,
@@ -152,8 +168,11 @@ impl Target {
             root if root == id => Rc::new(Plan::new(&relation)),
             root => Rc::clone(&target(root).plan),
         };
+        // Where there are shards, their triggers judge even a TRUNCATE.
+        let has_rows = plan.table.distribution.is_none();
         let after_trigger = |event| {
-            triggers.trigger(TriggerRole::After(event)).map(|trigger| (trigger.id, trigger.enabled))
+            let trigger = triggers.trigger(TriggerRole::After(event)).filter(|_| has_rows);
+            trigger.map(|trigger| (trigger.id, trigger.enabled))
         };
         Self {
             id,

@@ -50,9 +50,15 @@ fn insert(check: &Check, rows: &Rows, reasons: &str, errors: Option<String>) {
     let table = &check.table;
     let columns: String = table.layout.columns().map(|column| quote(&column.name) + ", ").collect();
     let (name, destination) = destination(check);
+    let numbering = |home: &String| {
+        let sequence = format!("pg_catalog.pg_get_serial_sequence({}, 'croft_id')", literal(home));
+        ("croft_id,", format!("pg_catalog.nextval((SELECT {sequence}::pg_catalog.regclass)),"))
+    };
+    let numbered_by = &check.resources().or_raise().numbered_by;
+    let (id_column, id) = numbered_by.as_ref().map(numbering).unwrap_or_default();
     let sql = format!(
-        "INSERT INTO {destination} ({columns} croft_checks, croft_role, croft_at{error_column})
-         SELECT {columns} {reasons}::pg_catalog.text[], $1, pg_catalog.now(){errors} FROM {} {ROW}",
+        "INSERT INTO {destination} ({columns} {id_column} croft_checks, croft_role, croft_at{error_column})
+         SELECT {columns} {id} {reasons}::pg_catalog.text[], $1, pg_catalog.now(){errors} FROM {} {ROW}",
         input_name(0)
     );
     let writer = names::role(session::current_user()).unwrap_or_default();

@@ -65,7 +65,7 @@ pub fn record<'a>(verdicts: impl IntoIterator<Item = &'a Verdict>, severity: Sev
         let label = &verdict.label;
         let record = Record {
             microseconds: now,
-            tbl: label.table_id,
+            tbl: label.known_as,
             table_name: format!("{}.{}", label.schema, label.table),
             owner: label.owner,
             name: label.name.clone(),

@@ -25,8 +25,8 @@ use crate::pg::store::Rows;
 use crate::pg::{self, keys};
 use crate::report::{Cell, Finding, Sample, Scope, Verdict};
 use crate::rule::{
-    Call, Constant, Cost, Filter, Index, Options, Properties, Quarantine, Role, Rule, Subject,
-    Timing,
+    Call, Constant, Cost, Filter, Index, Options, Properties, Quarantine, Role, Rule, Sharding,
+    Subject, Timing,
 };
 use crate::settings;
 
@@ -55,6 +55,7 @@ impl Form for Acyclic {
             quarantine: Quarantine::Nothing,
             filter: Filter::Immutable,
             index: Index::AdvisedOnFirst,
+            sharding: Sharding::Whole,
             cost: Cost {
                 reads: "joined rows: those above the rows written",
                 waits_for: "writers of the rows above or below",

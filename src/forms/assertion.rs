@@ -12,8 +12,8 @@ use crate::error::{Result, SqlState};
 use crate::pg::search::Violations;
 use crate::report::{Finding, Scope, Verdict};
 use crate::rule::{
-    Call, Constant, Cost, Filter, Index, Options, Properties, Quarantine, Role, Rule, Subject,
-    Timing,
+    Call, Constant, Cost, Filter, Index, Options, Properties, Quarantine, Role, Rule, Sharding,
+    Subject, Timing,
 };
 
 pub struct Assertion;
@@ -32,6 +32,7 @@ impl Form for Assertion {
             quarantine: Quarantine::Nothing,
             filter: Filter::Refused,
             index: Index::Unused,
+            sharding: Sharding::Anywhere,
             cost: Cost::WHOLE_TABLE,
             judges_deletes: false,
             reads_old_rows: false,

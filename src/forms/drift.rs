@@ -15,8 +15,8 @@ use crate::pg::{Oid, spi};
 use crate::report::{self, Finding, Verdict};
 use crate::rule::drift::{DRIFT, Leeway, Limits};
 use crate::rule::{
-    Call, Constant, Cost, Filter, Index, Options, Properties, Quarantine, Role, Rule, Subject,
-    Timing,
+    Call, Constant, Cost, Filter, Index, Options, Properties, Quarantine, Role, Rule, Sharding,
+    Subject, Timing,
 };
 
 pub struct Drift;
@@ -35,6 +35,7 @@ impl Form for Drift {
             quarantine: Quarantine::WholeBatch,
             filter: Filter::Any,
             index: Index::Unused,
+            sharding: Sharding::Never,
             cost: Cost::OWN_ROWS,
             judges_deletes: false,
             reads_old_rows: false,

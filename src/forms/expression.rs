@@ -13,7 +13,7 @@ use crate::pg::search::Violations;
 use crate::report::Verdict;
 use crate::rule::{
     Call, Constant, Cost, EXPRESSION, Filter, Index, Options, Properties, Quarantine, Role, Rule,
-    Subject, Timing,
+    Sharding, Subject, Timing,
 };
 
 pub struct Expression;
@@ -32,6 +32,7 @@ impl Form for Expression {
             quarantine: Quarantine::FailingRows,
             filter: Filter::Any,
             index: Index::Unused,
+            sharding: Sharding::Anywhere,
             cost: Cost::OWN_ROWS,
             judges_deletes: false,
             reads_old_rows: false,

@@ -14,8 +14,8 @@ use crate::pg::error::OrRaise;
 use crate::pg::search::Violations;
 use crate::report::{Finding, Scope, Verdict};
 use crate::rule::{
-    Call, Constant, Cost, Filter, Index, Options, Properties, Quarantine, Role, Rule, Subject,
-    Timing, count,
+    Call, Constant, Cost, Filter, Index, Options, Properties, Quarantine, Role, Rule, Sharding,
+    Subject, Timing, count,
 };
 
 pub struct MinRows;
@@ -34,6 +34,7 @@ impl Form for MinRows {
             quarantine: Quarantine::Nothing,
             filter: Filter::Any,
             index: Index::Unused,
+            sharding: Sharding::Whole,
             cost: Cost {
                 reads: "whole table, up to as many rows as it needs",
                 ..Cost::WHOLE_TABLE

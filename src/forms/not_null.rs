@@ -12,8 +12,8 @@ use crate::error::{Result, SqlState};
 use crate::pg::search::Violations;
 use crate::report::Verdict;
 use crate::rule::{
-    Call, Constant, Cost, Filter, Index, Options, Properties, Quarantine, Role, Rule, Subject,
-    Timing,
+    Call, Constant, Cost, Filter, Index, Options, Properties, Quarantine, Role, Rule, Sharding,
+    Subject, Timing,
 };
 
 pub struct NotNull;
@@ -32,6 +32,7 @@ impl Form for NotNull {
             quarantine: Quarantine::FailingRows,
             filter: Filter::Any,
             index: Index::Unused,
+            sharding: Sharding::Anywhere,
             cost: Cost::OWN_ROWS,
             judges_deletes: false,
             reads_old_rows: false,

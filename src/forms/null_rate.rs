@@ -14,7 +14,7 @@ use crate::pg::search::Violations;
 use crate::report::{Finding, Verdict};
 use crate::rule::{
     Call, Constant, Cost, Filter, Index, Options, Properties, Quarantine, Rate, Role, Rule,
-    Subject, Timing,
+    Sharding, Subject, Timing,
 };
 
 pub struct NullRate;
@@ -33,6 +33,7 @@ impl Form for NullRate {
             quarantine: Quarantine::WholeBatch,
             filter: Filter::Any,
             index: Index::Unused,
+            sharding: Sharding::Never,
             cost: Cost::OWN_ROWS,
             judges_deletes: false,
             reads_old_rows: false,

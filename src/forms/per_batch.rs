@@ -12,8 +12,8 @@ use crate::failures::history;
 use crate::pg::search::Violations;
 use crate::report::Verdict;
 use crate::rule::{
-    Call, Constant, Cost, Filter, Index, Options, Properties, Quarantine, Role, Rule, Subject,
-    Timing,
+    Call, Constant, Cost, Filter, Index, Options, Properties, Quarantine, Role, Rule, Sharding,
+    Subject, Timing,
 };
 
 pub struct PerBatch;
@@ -32,6 +32,7 @@ impl Form for PerBatch {
             quarantine: Quarantine::WholeBatch,
             filter: Filter::Any,
             index: Index::Unused,
+            sharding: Sharding::Never,
             cost: Cost::OWN_ROWS,
             judges_deletes: false,
             reads_old_rows: false,

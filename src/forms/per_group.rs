@@ -23,8 +23,8 @@ use crate::pg::search::Violations;
 use crate::pg::store::Rows;
 use crate::report::{Finding, Scope, Verdict};
 use crate::rule::{
-    Call, Constant, Cost, Filter, Index, Options, Properties, Quarantine, Role, Rule, Subject,
-    Timing,
+    Call, Constant, Cost, Filter, Index, Options, Properties, Quarantine, Role, Rule, Sharding,
+    Subject, Timing,
 };
 
 /// For this many, a small query for each group starts faster than one join for all.
@@ -50,6 +50,7 @@ impl Form for PerGroup {
             quarantine: Quarantine::Nothing,
             filter: Filter::Immutable,
             index: Index::Advised,
+            sharding: Sharding::ByKeys,
             cost: Cost {
                 reads: "joined rows: its groups",
                 waits_for: "writers of the same groups",

@@ -13,7 +13,7 @@ use crate::pg::search::Violations;
 use crate::report::{Finding, Verdict};
 use crate::rule::{
     Bounds, Call, Constant, Cost, Filter, Index, Options, Properties, Quarantine, Role, Rule,
-    Subject, Timing,
+    Sharding, Subject, Timing,
 };
 
 pub struct RowCount;
@@ -32,6 +32,7 @@ impl Form for RowCount {
             quarantine: Quarantine::WholeBatch,
             filter: Filter::Any,
             index: Index::Unused,
+            sharding: Sharding::Never,
             cost: Cost::OWN_ROWS,
             judges_deletes: false,
             reads_old_rows: false,

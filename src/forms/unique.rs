@@ -29,8 +29,8 @@ use crate::pg::search::Violations;
 use crate::pg::store::Rows;
 use crate::report::{Finding, Scope, Verdict};
 use crate::rule::{
-    Call, Constant, Cost, Filter, Index, Options, Properties, Quarantine, Role, Rule, Subject,
-    Timing,
+    Call, Constant, Cost, Filter, Index, Options, Properties, Quarantine, Role, Rule, Sharding,
+    Subject, Timing,
 };
 
 /// With this many rows of one key, a duplicate is likelier than rows that the filter leaves out.
@@ -55,6 +55,7 @@ impl Form for Unique {
             quarantine: Quarantine::RepeatedKeys,
             filter: Filter::Immutable,
             index: Index::Required,
+            sharding: Sharding::ByKeys,
             cost: Cost {
                 reads: "joined rows: those with the same key",
                 waits_for: "an uncommitted writer of the same key",

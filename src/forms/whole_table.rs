@@ -14,8 +14,8 @@ use crate::pg::query::Snapshot;
 use crate::pg::search::Violations;
 use crate::report::{Finding, Verdict};
 use crate::rule::{
-    Call, Constant, Cost, Filter, Index, Options, Properties, Quarantine, Role, Rule, Subject,
-    Timing,
+    Call, Constant, Cost, Filter, Index, Options, Properties, Quarantine, Role, Rule, Sharding,
+    Subject, Timing,
 };
 
 pub struct WholeTable;
@@ -34,6 +34,7 @@ impl Form for WholeTable {
             quarantine: Quarantine::Nothing,
             filter: Filter::Any,
             index: Index::Unused,
+            sharding: Sharding::Whole,
             cost: Cost::WHOLE_TABLE,
             judges_deletes: true,
             reads_old_rows: true,

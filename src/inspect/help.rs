@@ -21,6 +21,7 @@ const PAGES: &[(&str, &str)] = &pages![
     "errors",
     "specs",
     "operating",
+    "citus",
     "clients",
     "pipelines",
     "cookbook",

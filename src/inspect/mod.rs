@@ -20,11 +20,12 @@ use crate::catalog::{series, store};
 use crate::check::form::Input;
 use crate::check::queries::Purpose;
 use crate::check::{Check, observed, sample};
+use crate::citus;
 use crate::engine::{commit, conclusion, existing};
 use crate::error::{Error, Result, SqlState};
 use crate::failures::history;
 use crate::forms;
-use crate::manage::{bind, lifecycle};
+use crate::manage::{bind, lifecycle, shards};
 use crate::pg::error::{OrRaise, catch, rolled_back};
 use crate::pg::query::Snapshot;
 use crate::pg::relation::{
@@ -36,7 +37,7 @@ use crate::pg::session::{
 };
 use crate::pg::{Oid, names, spi};
 use crate::report::{Scope, Verdict};
-use crate::rule::Request;
+use crate::rule::{self, Request};
 
 /// Disabled checks too: an audit is how one learns whether they could be enabled.
 fn checks_of(table: Oid) -> Vec<Rc<Check>> {
@@ -49,14 +50,16 @@ fn checks_of(table: Oid) -> Vec<Rc<Check>> {
 pub fn audit(table: Oid, record: bool) -> Vec<Verdict> {
     let mut checks = checks_of(table);
     checks.retain(|check| !check.properties().is_batch_form() && !check.definition.is_on_changes());
-    let mut verdicts = existing::audit(&checks);
-    verdicts.iter_mut().for_each(|verdict| sample::reveal(verdict, &[]));
+    let sharded = checks.first().map(|check| &check.table).filter(|it| it.distribution.is_some());
+    let mut verdicts =
+        sharded.map_or_else(|| existing::audit(&checks), |it| shards::audit(it, &checks));
+    verdicts.iter_mut().filter(|_| sharded.is_none()).for_each(|it| sample::reveal(it, &[]));
     for verdict in verdicts.iter().filter(|_| record) {
         let check = checks.iter().find(|it| it.label.is_same_check(&verdict.label));
         let values = |check: &Rc<Check>| {
             observed::of_whole(check, Input::Table(Snapshot::Transaction), verdict)
         };
-        let values = check.filter(|_| history::wants_values()).map(values);
+        let values = check.filter(|_| history::wants_values() && sharded.is_none()).map(values);
         history::record(verdict, "audit", verdict.ok(), &values.unwrap_or_default());
     }
     verdicts
@@ -123,6 +126,12 @@ pub fn preview(statement: &str) -> Vec<Verdict> {
         let message =
             "croft.preview takes one INSERT, UPDATE, DELETE, MERGE, TRUNCATE or COPY FROM a file";
         Error::new(SqlState::BAD_ARGUMENT, message).raise();
+    }
+    // Their verdicts would be raised on other nodes.
+    if citus::is_installed() {
+        for table in citus::checked_among(&rule::names_in(statement)) {
+            shards::refuse_if_sharded(table, "croft.preview");
+        }
     }
     let verdicts = rolled_back(|| {
         conclusion::preview(|| {

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::diff::{Action, Diff, Step, is_same_check};
 use super::editor::Editor;
 use super::lifecycle::{edit, validate_rows};
-use super::{bind, notices};
+use super::{bind, notices, shards};
 use crate::catalog::definition::Definition;
 use crate::catalog::store;
 use crate::catalog::table::{open_owned, require_checkable};
@@ -42,6 +42,7 @@ pub(super) fn install(
     prune: bool,
     as_load: bool,
 ) -> Vec<Applied> {
+    shards::vet_edit(&editor, as_load);
     let reserved: Vec<String> = wanted.iter().map(|definition| definition.name.clone()).collect();
     let Diff { steps, dropped } = compare(&editor, wanted, prune);
 
@@ -107,6 +108,13 @@ pub(super) fn install(
         // Finishing may have renumbered them.
         let current = |check: &Stored| editor.installed.named(&check.definition.name).cloned();
         let to_judge: Vec<Stored> = to_judge.iter().filter_map(current).collect();
+        if editor.table.distribution.is_some() {
+            let is_new = |it: &&Applied| matches!(it.action, Action::Added | Action::Changed);
+            shards::rehearse(
+                editor.table.id,
+                applied.iter().filter(is_new).map(|it| it.name.clone()).collect(),
+            );
+        }
         validate_rows(&mut editor, &to_judge, as_load);
     }
     applied

@@ -7,6 +7,7 @@ use crate::catalog::definition::{Bound, Definition};
 use crate::catalog::table::{self, Table, column_sql};
 use crate::check::Check;
 use crate::check::trees::{Trees, expectation, vet_shape};
+use crate::citus;
 use crate::error::{Error, Result, SqlState};
 use crate::forms;
 use crate::pg::binder::{Binder, Expect, ROW};
@@ -62,6 +63,12 @@ pub fn define(table: &Rc<Table>, request: &Request, search_path: &[String]) -> R
     form.vet_options(&bound.rule, &options).map_err(refuse)?;
     let mut definition = Definition::new(request, options, bound, session::literal_style());
     definition.validated |= form.properties().is_batch_form() || definition.is_on_changes();
+    if citus::is_installed()
+        && let Err(error) = Check::unstored(table, &definition, form).compiled()
+        && error.code == SqlState::NOT_SUPPORTED
+    {
+        return Err(refuse(error));
+    }
     Check::rehearse(table, &definition, form)
         .map_err(|error| refuse(as_refusal(reword::in_query(error))))?;
     Ok(definition)

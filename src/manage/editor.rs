@@ -5,12 +5,13 @@ use std::rc::Rc;
 
 use super::record::record;
 use super::{bind, indexes};
-use crate::catalog::definition::Definition;
+use crate::catalog::definition::{Definition, QualifiedName};
 use crate::catalog::table::Table;
 use crate::catalog::triggers::{Installed, Needs, Stored};
 use crate::catalog::{quarantine, store};
 use crate::check::totals::stamp;
 use crate::check::trees::Trees;
+use crate::citus;
 use crate::engine::baselines;
 use crate::error::Error;
 use crate::forms;
@@ -19,7 +20,7 @@ use crate::pg::layout::Layout;
 use crate::pg::relation::{
     Lock, Relation, {self},
 };
-use crate::pg::{Oid, spi, trigger};
+use crate::pg::{Oid, spi};
 use crate::rule::Index;
 use crate::rule::drift::DRIFT;
 
@@ -137,7 +138,7 @@ impl Editor {
             return;
         };
         let mut check = self.installed.checks.remove(place);
-        trigger::drop_trigger(check.id);
+        citus::drop_trigger(self.table.id, check.id);
         if check.definition.bound.rule.form == DRIFT {
             baselines::discard(self.table.id, check.id);
         }
@@ -215,12 +216,24 @@ pub fn align_tree(root: Oid, top: Oid, repair: bool) {
     }
     if top == root {
         align_totals(root, repair);
+        align_watchers(root, repair);
     }
+}
+
+fn align_watchers(root: Oid, repair: bool) {
+    let watchers = citus::distribution(root).map(|_| store::watchers_of(root)).unwrap_or_default();
+    let name = |watcher: Oid| {
+        let watcher = Relation::try_open(watcher, Lock::Read)?;
+        Some(QualifiedName { schema: watcher.schema(), name: watcher.name() })
+    };
+    let (root, watchers) =
+        (Relation::open(root, Lock::Read), watchers.into_iter().filter_map(name));
+    Installed::triggers_only(&root).align_watchers(&root, &watchers.collect::<Vec<_>>(), repair);
 }
 
 pub fn align_totals(root: Oid, repair: bool) {
     let root = Relation::open(root, Lock::Read);
-    let is_totalled = store::is_totalled(root.id());
+    let is_totalled = store::is_totalled(root.id()) && citus::distribution(root.id()).is_none();
     Installed::triggers_only(&root).align_totals(&root, is_totalled, repair);
     if !is_totalled {
         stamp::forget_marks(root.id());

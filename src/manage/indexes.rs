@@ -3,13 +3,14 @@
 use crate::catalog::definition::Definition;
 use crate::catalog::table::Table;
 use crate::check::trees::Trees;
+use crate::citus;
 use crate::pg::expr::Expr;
 use crate::pg::index::{
     KeyIndex, {self},
 };
 use crate::pg::relation::{Lock, Relation};
 use crate::pg::session::{with_fixed_syntax, with_path};
-use crate::pg::{Oid, names, spi, trigger};
+use crate::pg::{Oid, names, spi};
 use crate::rule::Index;
 
 /// Makes a plain index if none fits. A unique one would fail before the check could count, and
@@ -65,6 +66,6 @@ pub fn own(table: &Table, definition: &Definition) -> Option<Oid> {
 }
 
 pub fn drop_own(table: &Table, definition: &mut Definition) {
-    own(table, definition).into_iter().for_each(trigger::drop_index);
+    own(table, definition).into_iter().for_each(|index| citus::drop_index(table.id, index));
     definition.index = None;
 }

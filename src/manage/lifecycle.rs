@@ -10,6 +10,7 @@ use crate::catalog::triggers::Stored;
 use crate::catalog::{needs, store};
 use crate::check::Check;
 use crate::check::trees::Trees;
+use crate::citus;
 use crate::engine::{baselines, existing, totals};
 use crate::error::{Error, SqlState, shorten};
 use crate::forms;
@@ -38,6 +39,7 @@ pub(super) fn validate_rows(editor: &mut Editor, checks: &[Stored], as_load: boo
         checks.iter().map(|stored| forms::check(&editor.table, stored)).collect();
     match as_load {
         true => existing::as_load(&compiled),
+        false if editor.table.distribution.is_some() => super::shards::validate(&compiled),
         false => existing::validate(&compiled),
     }
     for stored in checks.iter().filter(|stored| !stored.definition.validated) {
@@ -227,7 +229,7 @@ pub fn upgrade_definitions() {
     for table in store::checked_tables() {
         if let Some(relation) = Relation::try_open(table, Lock::Alter) {
             let mut editor = Editor::new(&relation);
-            store::renumber(table, &mut editor.installed.checks);
+            citus::holding_back(|| store::renumber(table, &mut editor.installed.checks));
             for Stored { definition, .. } in &editor.installed.checks {
                 let trees = attempt(|| editor.trees(definition)).ok();
                 let expressions = trees.as_ref().map(Trees::expressions);
@@ -240,5 +242,7 @@ pub fn upgrade_definitions() {
     tables.extend(tables.clone().into_iter().flat_map(store::watched_by));
     tables.sort_by_key(|table| table.to_u32());
     tables.dedup();
+    // No DDL reaches the shards from an extension's script.
+    tables.retain(|table| citus::distribution(*table).is_none());
     tables.into_iter().for_each(|table| super::editor::align_tree(table, table, false));
 }

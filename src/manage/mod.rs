@@ -17,4 +17,5 @@ pub mod plan;
 mod record;
 pub mod replay;
 mod reword;
+pub mod shards;
 pub mod status;

@@ -11,6 +11,7 @@ use super::overwrite::Overwrite;
 use crate::catalog::quarantine;
 use crate::catalog::table::{Table, open_owned};
 use crate::catalog::triggers::Installed;
+use crate::citus;
 use crate::engine::replaying;
 use crate::error::{Error, Result, SqlState};
 use crate::pg::binder::ROW;
@@ -32,7 +33,14 @@ const REHEARSED_TOGETHER: usize = 128;
 
 /// Gives the number of rows replayed, and the number left in the quarantine table.
 pub fn replay(table: Oid, filter: Option<&str>, upsert: bool) -> (u64, u64) {
-    let replay = Replay::new(&open_owned(table, Lock::Read), upsert);
+    let relation = open_owned(table, Lock::Read);
+    if upsert {
+        super::shards::refuse_if_sharded(table, "upsert");
+    }
+    let replay = Replay::new(&relation, upsert);
+    if citus::distribution(table).is_some() {
+        return replay.through_shards(filter);
+    }
     if let Some(error) = replay.sharing.clone().filter(|_| filter.is_none()) {
         error.hint("Until then, choose this table's rows with a filter.").raise();
     }
@@ -61,6 +69,8 @@ pub fn replay(table: Oid, filter: Option<&str>, upsert: bool) -> (u64, u64) {
 
 struct Replay {
     quarantine: Rc<Table>,
+    /// The start of an INSERT into the table, and the columns that it wants.
+    target: [String; 2],
     insert: String,
     overwrite: Option<Overwrite>,
     keeps_errors: bool,
@@ -104,6 +114,10 @@ impl Replay {
         let deferrable = spi::catalog(deferrable, &[&relation::family(table.id, Lock::Read)]);
         let own_key = "SELECT FROM pg_constraint WHERE conrelid = $1::oid AND confrelid = conrelid";
         Self {
+            target: [
+                format!("INSERT INTO {} {targets} OVERRIDING SYSTEM VALUE", table.sql),
+                columns,
+            ],
             refers_to_itself: !spi::catalog(own_key, &[&table.id]).is_empty(),
             sharing: quarantine::in_use(&installed)
                 .and_then(|name| quarantine::sharing(&table, name)),
@@ -120,6 +134,25 @@ impl Replay {
                 .collect(),
             deferrable: deferrable.iter().map(|record| record.text(0).to_owned()).collect(),
         }
+    }
+
+    /// Citus orders this statement with shard moves. The shards set rows that still fail aside afresh.
+    fn through_shards(&self, filter: Option<&str>) -> (u64, u64) {
+        let (kept, [insert, columns]) = (&self.quarantine.sql, &self.target);
+        let sql = format!(
+            "WITH taken AS (DELETE FROM {kept} {ROW} WHERE {} RETURNING *),
+                  written AS ({insert} SELECT {columns} FROM taken ORDER BY croft_id RETURNING 1)
+             SELECT pg_catalog.count(*) FROM written",
+            self.condition(filter)
+        );
+        if !self.orphans.is_empty() {
+            let all = self.sql(&format!("SELECT croft_id FROM {kept}"), &[]);
+            self.refuse_to_lose_values(
+                &all.iter().map(|it| it.text(0).to_owned()).collect::<Vec<_>>(),
+            );
+        }
+        let written = with_fixed_syntax(&search_path(), || self.sql(&sql, &[]))[0].number(0);
+        (written, self.sql(&format!("SELECT count(*) FROM {kept}"), &[])[0].number(0))
     }
 
     /// Gives the ids of the rows that were written.
@@ -144,14 +177,18 @@ impl Replay {
         self.quarantine.write(&search_path(), || spi::run(sql, parameters, &[]).records)
     }
 
-    /// Another replay of the same rows waits here, and then finds them gone.
-    fn lock_rows(&self, filter: Option<&str>) -> Vec<String> {
+    fn condition(&self, filter: Option<&str>) -> String {
         let kept = &self.quarantine;
         let bound = filter.map(|filter| {
             let bound = bind::bind(kept, "true", Some(filter), &search_path());
             bound.map_err(|error| error.about(&kept.name, filter)).or_raise().0
         });
-        let condition = bound.as_ref().and_then(|bound| bound.filter.as_deref()).unwrap_or("true");
+        bound.and_then(|bound| bound.filter).unwrap_or_else(|| "true".to_owned())
+    }
+
+    /// Another replay of the same rows waits here, and then finds them gone.
+    fn lock_rows(&self, filter: Option<&str>) -> Vec<String> {
+        let (kept, condition) = (&self.quarantine, self.condition(filter));
         let sql = format!(
             "SELECT croft_id FROM {} {ROW} WHERE {condition} ORDER BY croft_id FOR UPDATE OF {ROW}",
             kept.sql

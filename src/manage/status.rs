@@ -3,7 +3,7 @@
 use super::editor;
 use crate::catalog::definition::Definition;
 use crate::catalog::quarantine;
-use crate::catalog::triggers::Installed;
+use crate::catalog::triggers::{Installed, TriggerRole};
 use crate::check::Check;
 use crate::engine::plan;
 use crate::error::{Error, SqlState};
@@ -57,6 +57,11 @@ pub fn status(table: Oid, name: &str) -> Option<Trouble> {
             .next()
         {
             return broken(problem);
+        }
+        if plan.table.distribution.is_some()
+            && let Some(trouble) = super::shards::trouble(&plan.table, name)
+        {
+            return Some(trouble);
         }
         let problem = quarantine_trouble(check)
             .or_else(|| removal_trouble(check))
@@ -128,6 +133,8 @@ fn trigger_trouble(root: Oid, own: Option<&Definition>) -> Option<String> {
         let member = Relation::open(member, Lock::Read);
         let triggers = Installed::triggers_only(&member);
         needs.shapes(&member).into_iter().find_map(|(role, _)| match triggers.trigger(role) {
+            // A table that had checks before it had shards does with the one that it had.
+            None if role == TriggerRole::BeginTruncate => None,
             None => {
                 Some(format!("trigger {} on {} is missing", role.trigger_name(), member.name()))
             }

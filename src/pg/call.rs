@@ -46,6 +46,15 @@ impl Call {
         }
     }
 
+    /// True only the first time that this place in a query calls the function.
+    pub fn is_first(&self) -> bool {
+        // SAFETY: the call is live, and `fn_extra` is the function's own. It is never read through.
+        unsafe {
+            let function = (*self.0).flinfo;
+            std::mem::replace(&mut (*function).fn_extra, function.cast()).is_null()
+        }
+    }
+
     fn result_set(&self) -> &sys::ReturnSetInfo {
         // SAFETY: this raises unless the caller accepts a set, and then fills in the struct.
         unsafe {

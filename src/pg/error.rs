@@ -8,7 +8,7 @@ use std::ptr;
 use pgrx::pg_sys::panic::CaughtError;
 use pgrx::pg_sys::{self as sys};
 
-use super::memory::{Current, new_context};
+use super::memory::{Backend, Current, new_context, with_scratch};
 use super::scope::Scope;
 use super::text::{optional, to_message};
 use crate::error::{Error, Origin, Result, SqlState};
@@ -90,6 +90,13 @@ pub fn attempt_only<T>(wanted: fn(SqlState) -> bool, work: impl FnOnce() -> T) -
     subtransaction(true, wanted, work)
 }
 
+static ATTEMPTS_RAISE: Backend<bool> = Backend::new(false);
+
+/// Inside `work`, an [`attempt`] opens no subtransaction, and so catches nothing.
+pub fn without_subtransactions<T>(work: impl FnOnce() -> T) -> T {
+    ATTEMPTS_RAISE.during(true, work)
+}
+
 /// Runs `work`, then undoes its writes and releases its locks.
 pub fn rolled_back<T>(work: impl FnOnce() -> T) -> T {
     subtransaction(false, |_| false, work).or_raise()
@@ -121,6 +128,9 @@ fn subtransaction<T>(
     wanted: fn(SqlState) -> bool,
     work: impl FnOnce() -> T,
 ) -> Result<T> {
+    if keep && ATTEMPTS_RAISE.get() {
+        return Ok(with_scratch(|| Scope::enter(work)));
+    }
     // SAFETY: this is PL/pgSQL's sequence for an exception block. Every path ends the
     // subtransaction and restores the caller's context and resource owner. The scratch context is
     // deleted only after the rollback, which may still look at executor state in it.

@@ -21,6 +21,7 @@ pgrx::pg_module_magic!();
 /// );
 /// export!(trigger croft_screen_row => on_row);
 /// export!(event_trigger croft_after_ddl => after_ddl);
+/// export!(table_constant croft_this_shard_support => is_wanted);
 /// export!(worker FAILURE_WORKER: croft_failure_worker => run);
 /// export!(on_load => install);
 /// ```
@@ -52,6 +53,9 @@ macro_rules! export {
     };
     (event_trigger $symbol:ident => $function:path) => {
         $crate::pg::export!(@symbol event_trigger $symbol => $function);
+    };
+    (table_constant $symbol:ident => $function:path) => {
+        $crate::pg::export!(@symbol table_constant $symbol => $function);
     };
     (worker $main:ident: $symbol:ident => $function:path) => {
         #[allow(unsafe_code)]
@@ -138,6 +142,13 @@ pub unsafe fn event_trigger(call: FunctionCallInfo, body: fn(&Ddl)) -> Datum {
     // SAFETY: see above. The body only borrows the event.
     unsafe { enter(|| body(&Call(call).as_event())) };
     Datum::null()
+}
+
+/// A planner support function, which puts the OID of the query's first table in place of a call, if the
+/// body wants that table.
+pub unsafe fn table_constant(call: FunctionCallInfo, body: fn(Oid) -> bool) -> Datum {
+    // SAFETY: see above.
+    unsafe { enter(|| super::support::table_constant(&Call(call), body)) }
 }
 
 pub unsafe fn worker(database: Datum, body: fn(Oid)) {

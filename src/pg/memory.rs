@@ -133,6 +133,18 @@ impl<T: Copy> Backend<T> {
 }
 
 impl<T> Backend<T> {
+    /// Holds `value` while `work` runs, and then the earlier one again, even if `work` raises.
+    pub fn during<R>(&'static self, value: T, work: impl FnOnce() -> R) -> R {
+        struct Restore<T: 'static>(&'static Backend<T>, Option<T>);
+        impl<T> Drop for Restore<T> {
+            fn drop(&mut self) {
+                self.1.take().map(|earlier| self.0.replace(earlier));
+            }
+        }
+        let _restore = Restore(self, Some(self.replace(value)));
+        work()
+    }
+
     pub fn replace(&self, value: T) -> T {
         require_backend_thread();
         self.0.replace(value)

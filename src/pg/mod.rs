@@ -53,6 +53,7 @@ pub mod session;
 pub mod settings;
 pub mod spi;
 pub mod store;
+mod support;
 mod sys;
 mod text;
 pub mod totals;

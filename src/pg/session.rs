@@ -170,6 +170,11 @@ pub fn with_settings<T>(settings: &[(&CStr, &str)], work: impl FnOnce() -> T) ->
     }
 }
 
+/// Like `SET LOCAL`.
+pub fn set_local(name: &CStr, value: &str) {
+    set(name, value, sys::GucContext::PGC_USERSET, sys::GucAction::GUC_ACTION_LOCAL);
+}
+
 pub(super) fn set(
     name: &CStr,
     value: &str,

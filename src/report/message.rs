@@ -216,6 +216,7 @@ mod tests {
             batch_options: None,
             counts: Default::default(),
             table_id: 1,
+            known_as: 1,
             owner: 10,
             runs_user_code: false,
             reads: Vec::new(),

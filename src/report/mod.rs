@@ -3,14 +3,18 @@
 mod counts;
 mod message;
 mod sample;
+mod share;
 
 use std::rc::Rc;
+
+use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, SqlState, shorten};
 use crate::rule::{OnFailure, Options};
 pub use counts::Counts;
 pub use message::{Format, Occasion, quarantined, rejection, warning};
 pub use sample::{ANY_COLUMN, Cell, OWNER_ONLY, Sample, VALUE_CHARS};
+pub use share::Share;
 
 /// What a report says of a check, whatever its verdict.
 #[derive(Debug)]
@@ -18,6 +22,8 @@ pub struct Label {
     /// The OID of the check's trigger.
     pub id: u32,
     pub table_id: u32,
+    /// The table that users know, which differs on a shard.
+    pub known_as: u32,
     pub owner: u32,
     /// The relations in the rule's subqueries.
     pub reads: Vec<u32>,
@@ -63,7 +69,7 @@ impl Scope {
 }
 
 /// What was counted, which decides the summary's wording.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Finding {
     Rows,
     Groups,
@@ -85,7 +91,9 @@ pub enum Finding {
         are_rows: bool,
     },
     Cycles,
+    #[serde(skip)]
     Drift(Box<Drift>),
+    #[serde(skip)]
     CouldNotRun(Box<Error>),
 }
 

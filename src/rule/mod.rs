@@ -22,11 +22,13 @@ pub use fragments::fragments;
 pub use number::{Bounds, Rate, count};
 pub use options::{KEY_FORMS, OnFailure, Options, Request};
 pub use parse::{Call, parse, parse_condition};
-pub use properties::{Cost, Filter, Index, Properties, Quarantine, Role, Subject, Timing};
+pub use properties::{
+    Cost, Filter, Index, Properties, Quarantine, Role, Sharding, Subject, Timing,
+};
 pub use scan::scan_within;
 pub use tokens::{
-    Rename, first_word, parameters, quote_name, respellings, spells_whole_row, with_blank_comments,
-    word_at,
+    DottedName, Rename, dotted_names, first_word, names_in, parameters, quote_name, respellings,
+    spells_whole_row, with_blank_comments, word_at,
 };
 
 /// The form of a rule that is a plain condition, and so has no form's name around it.

@@ -21,6 +21,7 @@ pub struct Properties {
     pub filter: Filter,
     pub index: Index,
     pub cost: Cost,
+    pub sharding: Sharding,
     /// Removing a row can break it.
     pub judges_deletes: bool,
     /// It needs the old version of an updated row.
@@ -84,6 +85,18 @@ pub enum Index {
     AdvisedOnFirst,
     /// A missing one is made, and goes with the check.
     Required,
+}
+
+/// When one shard of a table can judge it alone. The plan of its violations decides for its subqueries.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Sharding {
+    Anywhere,
+    /// If the distribution column is one of its keys.
+    ByKeys,
+    /// If that shard has all of the table's rows.
+    Whole,
+    /// A statement can reach a shard in several pieces, or not at all.
+    Never,
 }
 
 /// What `croft.explain` says of a write that concerns the form, where no plan knows better.

@@ -72,6 +72,42 @@ pub fn parameters(sql: &str) -> Vec<(Range<usize>, usize)> {
     found.filter_map(|piece| Some((piece.bytes, piece.text[1..].parse().ok()?))).collect()
 }
 
+/// Every word and quoted name.
+pub fn names_in(text: &str) -> Vec<String> {
+    let pieces = tokenize(text).unwrap_or_default();
+    (0..pieces.len()).filter_map(|index| unquote::name(&pieces[index..])).collect()
+}
+
+pub struct DottedName {
+    pub first: String,
+    pub second: String,
+    pub bytes: Range<usize>,
+    /// Such as an alias, and not a keyword, which the server prints in capitals.
+    pub is_followed_by_name: bool,
+}
+
+/// Each `a.b` in printed SQL that stands where a table could. A column can stand there too.
+pub fn dotted_names(sql: &str) -> Result<Vec<DottedName>> {
+    let pieces = tokenize(sql)?;
+    let at = |index: usize| {
+        let [before, first, dot, second, rest @ ..] = &pieces[index..] else { return None };
+        let next = rest.first();
+        let is_table = ["FROM", "JOIN", "ONLY", ",", "("].contains(&before.text)
+            && dot.text == "."
+            && next.is_none_or(|next| !["(", "."].contains(&next.text));
+        is_table.then_some(DottedName {
+            first: unquote::name(&pieces[index + 1..])?,
+            second: unquote::name(&pieces[index + 3..])?,
+            bytes: first.bytes.start..second.bytes.end,
+            is_followed_by_name: next.is_some_and(|next| match next.token {
+                Token::Word => !next.text.starts_with(|it: char| it.is_ascii_uppercase()),
+                token => token == Token::QuotedName,
+            }),
+        })
+    };
+    Ok((0..pieces.len()).filter_map(at).collect())
+}
+
 /// A name as it must be written in a rule.
 pub fn quote_name(name: &str) -> String {
     let plain = name.starts_with(|first: char| first.is_ascii_lowercase() || first == '_')

@@ -193,7 +193,7 @@ impl Cluster {
         self.configure(&format!("unix_socket_directories = '{}'", self.socket_dir().display()));
     }
 
-    fn create_roles(&self) {
+    pub(crate) fn create_roles(&self) {
         let admin = self.admin();
         for role in ["owner", "writer", "reader", "stranger"] {
             // Another test process on the same cluster may have been first.
@@ -260,7 +260,7 @@ pub fn upgrade_bindir() -> PathBuf {
     env::var_os("CROFT_UPGRADE_BINDIR").map_or_else(bindir, PathBuf::from)
 }
 
-fn bindir() -> PathBuf {
+pub(crate) fn bindir() -> PathBuf {
     from_wrapper("CROFT_BINDIR")
 }
 

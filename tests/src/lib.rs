@@ -1,5 +1,6 @@
 //! Drives croft_checks from outside, as its users do. `tests/README.md` shows how.
 
+pub mod citus;
 mod cluster;
 mod conn;
 pub mod corpus;

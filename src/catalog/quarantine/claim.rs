@@ -11,6 +11,7 @@ use crate::catalog::definition::{Definition, QualifiedName};
 use crate::catalog::store;
 use crate::catalog::table::Table;
 use crate::catalog::triggers::Installed;
+use crate::citus;
 use crate::error::{Error, SqlState};
 use crate::pg::error::OrRaise;
 use crate::pg::names::{self, literal, quote};
@@ -106,6 +107,9 @@ pub fn provide(table: &Table, installed: &Installed) -> QualifiedName {
         reclaim_name(table, &name);
         adopt_or_create(table, name)
     });
+    if let Some(quarantine) = id_of(&name) {
+        citus::colocate(table.id, quarantine, "croft_id");
+    }
     types::align(table, &name);
     add_lacking_columns(table, &name);
     add_error_column(table, &name);

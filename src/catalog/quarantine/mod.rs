@@ -195,8 +195,11 @@ fn column_definition(column: &Column) -> String {
 }
 
 fn create(table: &Table, name: &QualifiedName) {
-    let own =
-        OWN_COLUMNS.iter().map(|(name, type_name, rest)| format!("{name} {type_name} {rest}"));
+    let own = OWN_COLUMNS.iter().map(|(name, type_name, rest)| match table.distribution {
+        // Citus cannot change the shards of a table that has an identity column.
+        Some(_) if *name == "croft_id" => format!("{name} bigserial PRIMARY KEY"),
+        _ => format!("{name} {type_name} {rest}"),
+    });
     let columns: Vec<String> = table.layout.columns().map(column_definition).chain(own).collect();
     spi::run(&format!("CREATE TABLE {} ({})", sql_name(name), columns.join(", ")), &[], &[]);
     // Default privileges would show the rows to roles that may not read the table.
@@ -241,6 +244,11 @@ pub fn alter(name: &QualifiedName, action: &str) {
 
 /// The waiting rows for which `condition` holds.
 fn count(table: &Table, name: &QualifiedName, condition: &str) -> u64 {
+    if table.distribution.is_some() {
+        // During an ALTER TABLE, Citus answers any SELECT on its tables with no rows.
+        let sql = format!("UPDATE {} SET croft_at = croft_at WHERE {condition}", sql_name(name));
+        return table.write(&[], || spi::run(&sql, &[], &[]).processed);
+    }
     let sql = format!("SELECT pg_catalog.count(*) FROM {} WHERE {condition}", sql_name(name));
     table.write(&[], || spi::run(&sql, &[], &[]).records[0].number(0))
 }

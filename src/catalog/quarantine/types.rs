@@ -18,7 +18,11 @@ pub fn retype(table: &Table, name: &QualifiedName, changes: &[&Retype]) {
     };
     let columns: Vec<(&str, bool)> =
         changes.iter().map(|change| (change.column.as_str(), change.computes)).collect();
-    let repeat = || retype_likewise(&name.schema, &name.name, &layout, changes);
+    let repeat = || match table.distribution {
+        // Shards can be sent only the text of a command.
+        Some(_) => columns.iter().for_each(|column| retype_by_cast(table, name, *column)),
+        None => retype_likewise(&name.schema, &name.name, &layout, changes),
+    };
     let Err(mut error) = convert(table, name, &layout, &columns, repeat) else {
         return;
     };
@@ -32,6 +36,14 @@ pub fn retype(table: &Table, name: &QualifiedName, changes: &[&Retype]) {
         name.name, error.message
     );
     error.hint(format!("Repair or delete those rows in {} first.", name.name)).raise();
+}
+
+fn retype_by_cast(table: &Table, name: &QualifiedName, (column, is_computed): (&str, bool)) {
+    let Some(new) = table.layout.named(column) else { return };
+    if is_computed {
+        Error::unsupported("USING cannot be repeated on its shards").raise();
+    }
+    alter(name, &format!("{} USING {}::{}", new_type(new), quote(column), type_of(new)));
 }
 
 /// Gives an adopted table the types that a rebuilt table has now, by assignment casts.

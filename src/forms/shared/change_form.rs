@@ -12,8 +12,8 @@ use crate::pg::layout::Column;
 use crate::pg::search::Violations;
 use crate::report::Verdict;
 use crate::rule::{
-    Call, Constant, Cost, Filter, Index, Options, Properties, Quarantine, Role, Rule, Subject,
-    Timing,
+    Call, Constant, Cost, Filter, Index, Options, Properties, Quarantine, Role, Rule, Sharding,
+    Subject, Timing,
 };
 
 pub const fn properties(name: &'static str, example: &'static str) -> Properties {
@@ -29,6 +29,7 @@ pub const fn properties(name: &'static str, example: &'static str) -> Properties
         quarantine: Quarantine::Nothing,
         filter: Filter::Any,
         index: Index::Unused,
+        sharding: Sharding::Anywhere,
         cost: Cost::OWN_ROWS,
         // What the triggers must deliver follows from a check's events.
         judges_deletes: false,

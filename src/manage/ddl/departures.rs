@@ -1,5 +1,6 @@
 //! Dropping a partition deletes its rows, which rules on changes must see while they are still there.
 
+use crate::citus;
 use crate::engine::{existing, plan};
 use crate::pg::error::rolled_back;
 use crate::pg::relation::{self, Lock, Relation};
@@ -15,7 +16,7 @@ fn lineage(table: Oid) -> Vec<Oid> {
 fn judges_deletes(root: Oid) -> bool {
     // The rollback releases the lock, which the command is about to take in a stronger mode.
     rolled_back(|| {
-        Relation::try_open(root, Lock::Read).is_some()
+        Relation::try_open(root, Lock::Read).is_some_and(|root| !citus::is_copy(&root))
             && plan::target(root).plan.checks.changes.judging_deletes().next().is_some()
     })
 }

@@ -4,9 +4,11 @@ use super::{index_changes, partitions};
 use crate::catalog::needs::Need;
 use crate::catalog::triggers::Installed;
 use crate::catalog::{baselines, pins, store};
+use crate::citus;
 use crate::error::{Error, SqlState};
 use crate::manage::editor::{Editor, align_tree};
 use crate::manage::pins::{Leaver, leave};
+use crate::manage::shards;
 use crate::pg::event::Ddl;
 use crate::pg::query::{Analysed, Snapshot};
 use crate::pg::relation::{
@@ -59,6 +61,12 @@ pub fn after_drop(ddl: &Ddl) {
         {
             Some(table) => {
                 let installed = Installed::read(&table);
+                if citus::is_copy(&table) {
+                    if citus::distribution(table.id()).is_none() {
+                        installed.align_truncate(&table, true);
+                    }
+                    continue;
+                }
                 store::forget_except(table.id(), &installed.checks);
                 if installed.pin.is_none() {
                     pins::forget(table.id());
@@ -66,6 +74,14 @@ pub fn after_drop(ddl: &Ddl) {
             }
             None => lost_a_table = true,
         }
+    }
+    if citus::is_sending() {
+        return;
+    }
+    if let Some(replaced) = super::replaced(ddl) {
+        // Its views go with it, and come back.
+        let views = of_kind("view").map(|view| view.id);
+        return views.chain([replaced]).for_each(shards::note_readers);
     }
     if lost_a_table {
         leave_pins(ddl, &dropped);

@@ -2,12 +2,13 @@
 
 use crate::catalog::definition::Definition;
 use crate::catalog::store;
+use crate::citus;
 use crate::error::{Error, SqlState};
 use crate::manage::editor::Editor;
 use crate::manage::indexes;
 use crate::pg::error::rolled_back;
 use crate::pg::relation::{self, Lock, Relation};
-use crate::pg::{Oid, names, session, spi, trigger};
+use crate::pg::{Oid, names, session, spi};
 
 /// A dropped index's table is among those that the command has locked.
 pub fn dropped() {
@@ -66,7 +67,7 @@ pub fn make_way(table: Oid, name: &str) -> Option<Displaced> {
         return None;
     }
     let sql = index_sql(index);
-    trigger::drop_index(index);
+    citus::drop_index(table, index);
     Some(Displaced { table, check, sql })
 }
 

@@ -18,7 +18,9 @@ pub use names::after_explain;
 use reprint::Mode;
 
 use crate::catalog::quarantine::{self, Follower};
+use crate::citus;
 use crate::manage::pins;
+use crate::manage::shards::{self, Due};
 use crate::pg::error::rolled_back;
 use crate::pg::event::{Change, Command, Ddl, NewName, Subject};
 use crate::pg::names::find_relation;
@@ -37,6 +39,8 @@ struct Notes {
     departed: Vec<Oid>,
     /// The tables that are to be dropped, with their owners.
     owners: Vec<(Oid, Oid)>,
+    /// The table that Citus drops only to put another in its place.
+    replaced: Option<Oid>,
 }
 
 /// By command. Other people's event triggers can run DDL inside DDL.
@@ -55,6 +59,10 @@ fn departed(ddl: &Ddl) -> Vec<Oid> {
         let own = all.iter().filter(|(id, _)| *id == ddl.id());
         own.flat_map(|(_, notes)| notes.departed.clone()).collect()
     })
+}
+
+fn replaced(ddl: &Ddl) -> Option<Oid> {
+    NOTES.with(|all| all.iter().find(|(id, _)| *id == ddl.id())?.1.replaced)
 }
 
 fn owner_before_drop(ddl: &Ddl, table: Oid) -> Option<Oid> {
@@ -77,6 +85,11 @@ fn rebound_tree(table: Oid, changes: &[Change]) -> Oid {
 pub fn before(ddl: &Ddl) {
     // A command that failed inside a savepoint has left its notes, maybe at this same address.
     take_notes(ddl);
+    if let Command::Rename(Subject::Relation(table, _), NewName::Name { new, .. }) = ddl.command()
+        && citus::becomes_shard(&new)
+    {
+        return shards::before_replacement(table);
+    }
     let leaves_pin = ddl.is_rename() && names::before_rename(ddl);
     let mut notes = Notes::default();
     match ddl.command() {
@@ -108,6 +121,7 @@ pub fn before(ddl: &Ddl) {
         }
         Command::DropIndexConcurrently(index) => return index_changes::vet_concurrent_drop(index),
         Command::DropTables(tables) => {
+            notes.replaced = tables.first().copied().filter(|it| citus::is_being_replaced(*it));
             notes.departed = departures::before_drop(&tables);
             notes.owners = tables.iter().filter_map(|it| Some((*it, owner_of(*it)?))).collect();
         }
@@ -139,9 +153,14 @@ pub fn after(ddl: &Ddl) {
     }
     if ddl.is_rename() {
         if let Some(capture) = capture {
-            reprint::follow(&capture, Mode::Renamed);
             let names_tables =
                 matches!(capture.subject, Subject::Relation(..) | Subject::Schema(_));
+            if names_tables && citus::is_installed() {
+                citus::holding_back(|| reprint::follow(&capture, Mode::Renamed));
+                capture.tables().for_each(|table| shards::note(table, Due::Resending));
+            } else {
+                reprint::follow(&capture, Mode::Renamed);
+            }
             let arrivals = if names_tables { names::arrivals(ddl) } else { Vec::new() };
             // The pin's quarantine table may have the name that the newcomer's would take along.
             quarantines.retain(|it| {

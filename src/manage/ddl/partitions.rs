@@ -1,10 +1,14 @@
 //! Tables that join or leave a tree with checks.
 
+use crate::catalog::definition::Definition;
+use crate::catalog::store;
 use crate::catalog::triggers::{Installed, Needs, Stored};
+use crate::citus;
 use crate::engine::existing;
 use crate::error::Error;
 use crate::forms;
 use crate::manage::editor::{align_tree, freeze, needs_of};
+use crate::manage::shards::{self, Due};
 use crate::pg::relation::{
     Kind, Lock, Relation, {self},
 };
@@ -19,7 +23,7 @@ fn involved_root(table: Oid) -> Option<(Relation, Needs)> {
     }
     let root = Relation::open(member.root(), Lock::Read);
     let needs = needs_of(&root);
-    needs.any().then_some((root, needs))
+    (needs.any() && !citus::is_copy(&root)).then_some((root, needs))
 }
 
 fn refuse(table: &Relation, what: &str) -> ! {
@@ -65,20 +69,30 @@ fn refuse_foreign(root: &Relation, partition: Oid) {
 fn cover(parent: Oid, partition: Oid) {
     let Some((root, _)) = involved_root(parent) else { return };
     refuse_foreign(&root, partition);
+    freeze_if_probed(&root);
+    align_tree(root.id(), partition, false);
+    if citus::distribution(root.id()).is_some() {
+        citus::allow_triggers();
+    }
+    relation::invalidate(root.id());
+}
+
+/// Other partitions' writers would go on, and cannot probe one that they do not see yet.
+fn freeze_if_probed(root: &Relation) {
     let is_unique =
         |check: &Stored| forms::of(&check.definition).properties().index == Index::Required;
-    if Installed::read(&root).checks.iter().any(is_unique) {
-        // Other partitions' writers would go on, and cannot probe one that they do not see yet.
+    if Installed::read(root).checks.iter().any(is_unique) {
         freeze(root.id());
     }
-    align_tree(root.id(), partition, false);
-    relation::invalidate(root.id());
 }
 
 pub fn attached(parent: Oid, partition: Oid) {
     let incoming = Relation::open(partition, Lock::Read);
     if incoming.kind() == Kind::Index {
         return;
+    }
+    if citus::is_copy(&incoming) {
+        return freeze_if_probed(&Relation::open(incoming.root(), Lock::Read));
     }
     if needs_of(&incoming).any() {
         refuse(&incoming, "become a partition");
@@ -87,6 +101,14 @@ pub fn attached(parent: Oid, partition: Oid) {
         return;
     };
     refuse_foreign(&root, partition);
+    if citus::distribution(root.id()).is_some() {
+        let sees_arrivals = |check: &Definition| {
+            check.bound.events.as_ref().map_or(!check.validated, |events| events.insert)
+        };
+        refuse_on_shards(&root, sees_arrivals);
+        cover(parent, partition);
+        return judge_at_commit(root.id());
+    }
     let screened = existing::screen_partition(root.id(), &incoming);
     cover(parent, partition);
     existing::after_attach(root.id(), &incoming, screened);
@@ -104,9 +126,32 @@ pub fn detached(parent: Oid, partition: Oid) {
 pub fn lost_rows(table: Oid) {
     if let Some((root, needs)) = involved_root(table) {
         relation::invalidate(root.id());
-        if needs.deletes() {
-            existing::after_detach(root.id());
+        match citus::distribution(root.id()) {
+            _ if !needs.deletes() => {}
+            Some(_) => judge_at_commit(root.id()),
+            None => existing::after_detach(root.id()),
         }
+    }
+}
+
+/// Shards are attached and detached after the event triggers have run.
+fn judge_at_commit(root: Oid) {
+    let tables = store::watchers_of(root).into_iter().chain([root]);
+    tables.for_each(|table| shards::note(table, Due::Judging));
+}
+
+/// For a check that would have to see the partition's rows apart from the others.
+fn refuse_on_shards(root: &Relation, is_concerned: impl Fn(&Definition) -> bool) {
+    let installed = Installed::read(root);
+    let mut checks = installed.checks.iter().map(|check| &check.definition);
+    if let Some(check) = checks.find(|check| !check.disabled && is_concerned(check)) {
+        Error::unsupported(format!(
+            "cannot attach a partition of \"{}\": check \"{}\" cannot judge its rows in their shards",
+            root.name(),
+            check.name
+        ))
+        .hint("Disable the check meanwhile.")
+        .raise();
     }
 }
 

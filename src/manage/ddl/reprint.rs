@@ -46,6 +46,12 @@ pub struct Capture {
     tables: Vec<(Oid, Vec<Meaning>)>,
 }
 
+impl Capture {
+    pub fn tables(&self) -> impl Iterator<Item = Oid> {
+        self.tables.iter().map(|(table, _)| *table)
+    }
+}
+
 pub fn capture(subject: Subject, rename: Option<Rename>) -> Capture {
     if subject == Subject::Schema("croft".to_owned()) {
         Error::unsupported("schema \"croft\" cannot be renamed: extension croft_checks needs it")

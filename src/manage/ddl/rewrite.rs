@@ -5,15 +5,17 @@ use crate::catalog::definition::Definition;
 use crate::catalog::table::Table;
 use crate::catalog::triggers::Installed;
 use crate::catalog::{needs, store};
+use crate::citus;
 use crate::engine::existing;
 use crate::forms;
 use crate::manage::editor::{Editor, freeze};
+use crate::manage::shards::{self, Due};
 use crate::manage::{bind, indexes};
+use crate::pg::Oid;
 use crate::pg::error::{OrRaise, attempt, rolled_back};
 use crate::pg::event::{Change, Retype};
 use crate::pg::relation::{self, Lock, Relation};
 use crate::pg::spi::{self, Record};
-use crate::pg::{Oid, trigger};
 use crate::rule::spells_whole_row;
 
 pub fn columns(changes: &[Change]) -> Vec<&str> {
@@ -107,7 +109,7 @@ impl Reader {
         let computed = "SELECT FROM pg_index
                         WHERE indexrelid = $1::oid AND (indexprs IS NOT NULL OR indpred IS NOT NULL)";
         if let Some(index) = own.filter(|index| !spi::catalog(computed, &[index]).is_empty()) {
-            trigger::drop_index(index);
+            citus::drop_index(self.table, index);
         }
     }
 }
@@ -169,6 +171,14 @@ pub fn rebind_readers(altered: &[Oid], columns: &[&str]) {
             }
         }
         editor.finish(false);
+        if editor.table.distribution.is_some() {
+            // The shards have yet to be altered.
+            shards::note(
+                editor.table.id,
+                if to_judge.is_empty() { Due::Vetting } else { Due::Judging },
+            );
+            continue;
+        }
         let checks: Vec<_> =
             to_judge.iter().map(|stored| forms::check(&editor.table, stored)).collect();
         existing::after_rewrite(&checks);

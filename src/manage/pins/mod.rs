@@ -53,6 +53,7 @@ pub fn set_pinned(table: Oid, pinned: bool) {
         }
         return;
     }
+    super::shards::refuse_if_sharded(table, "a pin");
     if !pins::are_available() {
         Error::new(SqlState::WRONG_STATE, "pins need a later version of croft_checks")
             .hint("Run ALTER EXTENSION croft_checks UPDATE.")

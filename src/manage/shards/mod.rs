@@ -1,0 +1,50 @@
+//! Checks on tables whose rows are in shards: see `crate::citus`.
+
+mod errands;
+mod settle;
+
+pub use errands::{audit, check_now, rehearse, run_errand, trouble, validate};
+pub use settle::{Due, before_commit, before_replacement, clear, note, note_readers};
+
+use super::editor::Editor;
+use crate::catalog::store;
+use crate::citus;
+use crate::error::{Error, SqlState};
+use crate::pg::{Oid, names};
+
+/// For what works only where one server has all of a table's rows.
+pub fn refuse_if_sharded(table: Oid, what: &str) {
+    if citus::distribution(table).is_some() {
+        let name = names::relation(table).unwrap_or_default();
+        Error::unsupported(format!("{what} does not work on \"{name}\", whose rows are in shards"))
+            .raise();
+    }
+}
+
+/// Before a table's checks are added or edited.
+pub(super) fn vet_edit(editor: &Editor, as_load: bool) {
+    let table = &editor.table;
+    if table.shard.is_some() {
+        Error::unsupported(format!(
+            "this is a shard, and its checks are those of \"{}\"",
+            table.name
+        ))
+        .hint("Name that table instead, on the coordinator.")
+        .raise();
+    }
+    if as_load {
+        refuse_if_sharded(table.id, "as_load");
+    }
+    if table.distribution.is_some() && !store::is_updated() {
+        Error::unsupported("checks on shards need a later version of croft_checks")
+            .hint("Run ALTER EXTENSION croft_checks UPDATE.")
+            .raise();
+    }
+    let is_first = table.distribution.is_none() && editor.installed.checks.is_empty();
+    if is_first && citus::is_installed() && !citus::allows_triggers() {
+        let message = format!("Citus will not distribute \"{}\" while it has checks", table.name);
+        Error::new(SqlState::SUCCESS, message)
+            .hint("To distribute it with them, first SET citus.enable_unsafe_triggers = on.")
+            .notice();
+    }
+}
