@@ -35,7 +35,8 @@ impl Trees {
             let terms = bound.rule.terms.iter().zip(&roles).map(|(sql, &role)| {
                 let expression = binder.bind(sql, expectation(role));
                 vet_shape(&expression, role).or_raise();
-                expression
+                // As when it was first bound, or it would not print the same again.
+                if role == Role::Assertion { expression.without_stars() } else { expression }
             });
             let trees = Self {
                 form,

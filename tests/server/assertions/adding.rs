@@ -152,3 +152,14 @@ fn a_function_of_the_users_wins_if_it_fits() {
     db.rejects("INSERT INTO t VALUES (1, 10)").by("small");
     db.rejects("INSERT INTO t VALUES (-1, 1)").by("own_assertion");
 }
+
+#[test]
+fn a_rename_keeps_the_wording_of_one_with_a_scalar_subquery() {
+    let db = Db::new("CREATE TABLE t (n int)");
+    let add =
+        |column| format!("SELECT croft.add_assertion('a', '(SELECT sum({column}) FROM t) < 9')");
+    db.run(&add("n"));
+    db.run("ALTER TABLE t RENAME n TO m");
+    assert_eq!(db.value("SELECT rule FROM croft.checks"), "assertion((SELECT sum(m) FROM t) < 9)");
+    db.quiet(&add("m"));
+}
