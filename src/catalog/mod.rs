@@ -11,4 +11,5 @@ pub mod quarantine;
 pub mod series;
 pub mod store;
 pub mod table;
+pub mod timescale;
 pub mod triggers;

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use super::timescale;
 use super::triggers::Installed;
 use crate::citus::{self, Distribution, Shard};
 use crate::error::{Error, Result, SqlState};
@@ -205,7 +206,10 @@ pub fn vet(relation: &Relation) -> Result<()> {
     }
     let inherits =
         "SELECT FROM pg_inherits WHERE inhrelid = $1::oid OR inhparent = $1::oid LIMIT 1";
-    if relation.kind() == Kind::Table && !spi::catalog(inherits, &[&relation.id()]).is_empty() {
+    if relation.kind() == Kind::Table
+        && !spi::catalog(inherits, &[&relation.id()]).is_empty()
+        && !timescale::is_hypertable(relation.id())
+    {
         return is("part of an inheritance tree");
     }
     let members = relation::family(relation.id(), Lock::Read).into_iter();

@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::definition::{Definition, QualifiedName};
+use super::timescale;
 use crate::citus::{self, Shard};
 use crate::error::Error;
 use crate::pg::error::OrRaise;
@@ -445,6 +446,10 @@ impl Needs {
                 shapes.push((TriggerRole::BeginTruncate, before(&[Event::Truncate], false)));
             }
             _ => shapes.push((TriggerRole::Begin, before(events, false))),
+        }
+        // TimescaleDB allows a chunk no trigger with transition tables.
+        if timescale::hypertable_of(relation).is_some() {
+            shapes.clear();
         }
         // On leaves only: a parallel restore can make a parent's row trigger before its partitions
         // are loaded. A partition's also watches for rows that an UPDATE moves.

@@ -35,6 +35,7 @@ use totals::Totals;
 
 use crate::catalog::definition::Definition;
 use crate::catalog::table::Table;
+use crate::catalog::timescale;
 use crate::catalog::triggers::Stored;
 use crate::error::{Error, Result, SqlState};
 use crate::pg::binder::{Binder, Expect};
@@ -93,6 +94,7 @@ impl Check {
             let searching = compiled.with_search(table, &definition, form);
             let compiled = searching
                 .map_err(|error| if is_lockout(&error) { error } else { needs_repair(error) })?;
+            timescale::vet(table, &definition, form.properties(), &compiled.contents.relations)?;
             shards::vet(table, &definition, form, &compiled).map(|()| compiled)
         });
         Rc::new(Self {

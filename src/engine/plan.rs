@@ -9,6 +9,7 @@ use super::row_rules::{RowRules, plain_rule};
 use crate::catalog::definition::QualifiedName;
 use crate::catalog::store;
 use crate::catalog::table::Table;
+use crate::catalog::timescale;
 use crate::catalog::triggers::{Installed, TriggerRole};
 use crate::check::Check;
 use crate::check::delta::Summary;
@@ -143,7 +144,7 @@ impl Plan {
     }
 }
 
-/// A relation that statements name: a root, or one of its partitions.
+/// A relation that statements name: a root, or one of its partitions or chunks.
 pub struct Target {
     pub id: Oid,
     pub plan: Rc<Plan>,
@@ -164,7 +165,10 @@ impl Target {
         watch.relation(id);
         let relation = Relation::open(id, Lock::Read);
         let triggers = Installed::triggers_only(&relation);
-        let plan = match relation.root() {
+        let hypertable = timescale::hypertable_of(&relation);
+        hypertable.iter().for_each(|hypertable| watch.relation(*hypertable));
+        let hypertable = hypertable.filter(|it| !timescale::is_migrating(*it));
+        let plan = match hypertable.unwrap_or_else(|| relation.root()) {
             root if root == id => Rc::new(Plan::new(&relation)),
             root => Rc::clone(&target(root).plan),
         };

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use super::reword;
 use crate::catalog::definition::{Bound, Definition};
 use crate::catalog::table::{self, Table, column_sql};
+use crate::catalog::timescale;
 use crate::check::Check;
 use crate::check::trees::{Trees, expectation, vet_shape};
 use crate::citus;
@@ -63,7 +64,7 @@ pub fn define(table: &Rc<Table>, request: &Request, search_path: &[String]) -> R
     form.vet_options(&bound.rule, &options).map_err(refuse)?;
     let mut definition = Definition::new(request, options, bound, session::literal_style());
     definition.validated |= form.properties().is_batch_form() || definition.is_on_changes();
-    if citus::is_installed()
+    if (citus::is_installed() || timescale::is_installed())
         && let Err(error) = Check::unstored(table, &definition, form).compiled()
         && error.code == SqlState::NOT_SUPPORTED
     {

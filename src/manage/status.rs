@@ -2,8 +2,8 @@
 
 use super::editor;
 use crate::catalog::definition::Definition;
-use crate::catalog::quarantine;
 use crate::catalog::triggers::{Installed, TriggerRole};
+use crate::catalog::{quarantine, timescale};
 use crate::check::Check;
 use crate::engine::plan;
 use crate::error::{Error, SqlState};
@@ -46,6 +46,13 @@ pub fn status(table: Oid, name: &str) -> Option<Trouble> {
             }
             Err(error) => return broken(error.message),
         };
+        // Until its first chunk, a new hypertable may leave our plan as it was.
+        let reads = &compiled.contents.relations;
+        if let Err(error) =
+            timescale::vet(&plan.table, &check.definition, check.properties(), reads)
+        {
+            return broken(error.message);
+        }
         if let Some(error) = rehearsal_error(check) {
             return broken(format!("it cannot run: {}", error.message));
         }
@@ -63,11 +70,26 @@ pub fn status(table: Oid, name: &str) -> Option<Trouble> {
         {
             return Some(trouble);
         }
-        let problem = quarantine_trouble(check)
+        let own = quarantine_trouble(check)
             .or_else(|| removal_trouble(check))
-            .or_else(|| role_trouble(check, compiled.role))?;
-        Some(Trouble { enforced: true, problem })
+            .or_else(|| role_trouble(check, compiled.role));
+        let problems =
+            [own, subscription_trouble(check), timescale::escapes(table, &check.definition)];
+        let problem = problems.into_iter().flatten().collect::<Vec<_>>().join("; ");
+        (!problem.is_empty()).then_some(Trouble { enforced: true, problem })
     })
+}
+
+/// Applying rows fires no statement trigger. A disabled subscription counts: it will catch up.
+fn subscription_trouble(check: &Check) -> Option<String> {
+    let roots = check.watched().iter().chain([&check.table.id]);
+    let tables: Vec<Oid> = roots.flat_map(|root| relation::family(*root, Lock::Read)).collect();
+    let written = "SELECT subname, srrelid::regclass
+                   FROM pg_subscription_rel JOIN pg_subscription s ON s.oid = srsubid
+                   WHERE srrelid = ANY ($1::oid[]) ORDER BY subname, srrelid LIMIT 1";
+    let written = spi::catalog(written, &[&tables]).pop()?;
+    let (subscription, table) = (written.text(0), written.text(1));
+    Some(format!("rows that subscription \"{subscription}\" applies to {table} are not judged"))
 }
 
 /// The owner may have lost a privilege, or row security may have come to apply to it.

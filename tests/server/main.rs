@@ -87,6 +87,7 @@ mod stress;
 mod subqueries;
 mod suggest;
 mod surface;
+mod timescale;
 mod totals;
 mod two_writers;
 mod unique;
