@@ -23,6 +23,7 @@ pub use distribution::{
 pub use locality::{Candidate, vet};
 pub use nodes::{
     allow_triggers, allows_triggers, colocate, create_trigger, drop_index, drop_trigger, gather,
-    holding_back, is_sending, resend_trigger, visit, workers_failures,
+    holding_back, is_sending, refuse_row_security, repeats_ddl, resend_trigger, visit,
+    workers_failures,
 };
 pub use shard::{Groups, Shard, forget_groups, home_of, is_copy, new_groups, remember_group};

@@ -3,6 +3,7 @@
 
 use super::distribution::{Distribution, Spread, distribution, is_installed};
 use crate::error::{Error, SqlState};
+use crate::pg::error::attempt;
 use crate::pg::names::{self, literal, quote};
 use crate::pg::relation::{Lock, Relation};
 use crate::pg::session::{self, with_path, with_settings};
@@ -21,6 +22,12 @@ pub fn allow_triggers() {
 
 pub fn allows_triggers() -> bool {
     !spi::catalog("SELECT WHERE current_setting('citus.enable_unsafe_triggers')::bool", &[])
+        .is_empty()
+}
+
+/// Whether Citus repeats this session's DDL on the shards.
+pub fn repeats_ddl() -> bool {
+    !spi::catalog("SELECT WHERE current_setting('citus.enable_ddl_propagation')::bool", &[])
         .is_empty()
 }
 
@@ -113,12 +120,27 @@ pub fn colocate(table: Oid, other: Oid, key: &str) {
     }
     let column = column.as_deref().map_or("NULL".to_owned(), literal);
     let (table_sql, other_sql) = (literal(&table_sql), literal(&other_sql));
-    // Over one connection to each node, a shard sees the new shell and its sequence before the commit.
-    with_settings(&[(c"citus.multi_shard_modify_mode", "sequential")], || {
+    let distribute = || {
         send(&format!(
             "SELECT pg_catalog.create_distributed_table({other_sql}, {column}, colocate_with => {table_sql})"
         ))
-    });
+    };
+    // Over one connection to each node, a shard sees the new shell and its sequence before the commit.
+    // Citus refuses that to a transaction that has used several, and has no way to ask if it has.
+    let sequential = [(c"citus.multi_shard_modify_mode", "sequential")];
+    if attempt(|| with_settings(&sequential, distribute)).is_err() {
+        distribute();
+    }
+}
+
+/// For a visit that must reach every shard. A policy that lets no row through has the query skipped.
+pub fn refuse_row_security(table: Oid) {
+    if session::row_security_applies(table) {
+        let name = names::relation(table).unwrap_or_default();
+        Error::new(SqlState::NO_PRIVILEGE, format!("row security would hide shards of {name}"))
+            .hint("Use a role with BYPASSRLS.")
+            .raise()
+    }
 }
 
 /// Calls `croft.visit_shard` once for each shard, empty or not, over the connection that this
@@ -136,13 +158,10 @@ pub fn visit(table: Oid, errand: &str) {
 pub fn gather(table: Oid, distribution: &Distribution, errand: &str) -> Vec<String> {
     let from = Relation::open(table, Lock::Read).sql();
     let source = match distribution.spread {
-        Spread::Hashed(_) if session::row_security_applies(table) => {
-            let name = names::relation(table).unwrap_or_default();
-            Error::new(SqlState::NO_PRIVILEGE, format!("row security would hide shards of {name}"))
-                .hint("Use a role with BYPASSRLS.")
-                .raise()
+        Spread::Hashed(_) => {
+            refuse_row_security(table);
+            format!("{from} WHERE croft.is_first_row(tableoid)")
         }
-        Spread::Hashed(_) => format!("{from} WHERE croft.is_first_row(tableoid)"),
         _ => format!("(SELECT) one LEFT JOIN {from} ON true LIMIT 1"),
     };
     let sql =
@@ -151,11 +170,14 @@ pub fn gather(table: Oid, distribution: &Distribution, errand: &str) -> Vec<Stri
     answers.into_iter().filter_map(|mut answer| answer.0.remove(0)).collect()
 }
 
+pub(super) fn is_coordinator() -> bool {
+    !spi::catalog("SELECT FROM pg_dist_local_group WHERE groupid = 0", &[]).is_empty()
+}
+
 /// On the coordinator: the rows of `croft.failures` that the workers have for shards, as the caller
 /// may see them there.
 pub fn workers_failures() -> Vec<Vec<Option<String>>> {
-    let is_coordinator = "SELECT FROM pg_dist_local_group WHERE groupid = 0";
-    if !is_installed() || spi::catalog(is_coordinator, &[]).is_empty() {
+    if !is_installed() || !is_coordinator() {
         return Vec::new();
     }
     let there = "SELECT coalesce(jsonb_agg(to_jsonb(f) || jsonb_build_object(

@@ -48,7 +48,13 @@ pub fn home_of(relation: &Relation) -> Option<Oid> {
 
 /// Whether DDL on this table repeats what the coordinator has done to its own, and judged there.
 pub fn is_copy(relation: &Relation) -> bool {
-    is_installed() && (super::is_internal_backend() || home_of(relation).is_some())
+    // Any client can take an internal backend's name, and no node sends DDL for the coordinator's plain tables.
+    let is_plain = || {
+        id_in(&relation.name()).is_none()
+            && distribution(relation.id()).is_none()
+            && super::nodes::is_coordinator()
+    };
+    is_installed() && (super::is_internal_backend() && !is_plain() || home_of(relation).is_some())
 }
 
 impl Shard {

@@ -30,6 +30,7 @@ pub(super) fn edit(table: Oid) -> Editor {
         );
         Error::new(SqlState::IN_USE, message).raise();
     }
+    super::shards::refuse_unrepeated_edit(table);
     Editor::new(&relation)
 }
 

@@ -88,3 +88,26 @@ fn one_transaction_can_make_distribute_check_and_write() {
     db.run("ROLLBACK TO s; COMMIT");
     assert_all_hold(&db);
 }
+
+#[test]
+fn a_dump_is_restored_onto_distributed_tables() {
+    let db = shop();
+    add_all(&db);
+    db.add_with("orders", "code <> 'x'", "'quarantine'");
+    db.run("INSERT INTO orders VALUES (1, 1, 1, 1, 'a'), (2, 1, 1, 1, 'x')");
+    let dump = SHARED.coordinator.scratch_path("dump");
+    let tool = |program: &str, arguments: &[&str]| {
+        let mut command = SHARED.coordinator.tool(program);
+        command.env("PGOPTIONS", "-c citus.enable_unsafe_triggers=on");
+        croft_tests::run(command.args(["-d", "postgres"]).args(arguments).arg(&dump)).ok();
+    };
+    tool("pg_dump", &["-Fc", "-n", &db.name, "-f"]);
+    db.run(&format!("DROP SCHEMA {} CASCADE", db.name));
+    tool("pg_restore", &["--section=pre-data"]);
+    db.run("SELECT create_distributed_table(t, 'k') FROM unnest('{customers, orders, orders_quarantine}'::regclass[]) t");
+    tool("pg_restore", &["--section=data"]);
+    tool("pg_restore", &["--section=post-data", "--single-transaction"]);
+    assert_all_hold(&db);
+    db.rejects("TRUNCATE customers");
+    assert_eq!((db.count("orders"), db.count("orders_quarantine")), (1, 1));
+}

@@ -6,6 +6,7 @@ mod operations;
 mod quarantine;
 mod refusals;
 mod schema_changes;
+mod upgrades;
 mod writes;
 
 use std::sync::LazyLock;

@@ -57,3 +57,20 @@ fn rows_set_aside_before_the_table_was_distributed_are_kept() {
     db.run("INSERT INTO t VALUES (2, -2); UPDATE t_quarantine SET n = -n");
     assert_eq!(db.value("SELECT * FROM croft.replay('t')"), "2|0");
 }
+
+#[test]
+fn a_quarantining_check_can_follow_other_work_on_the_shards() {
+    let db = shop();
+    db.run("BEGIN");
+    db.add("orders", "id > 0");
+    db.add_with("orders", "amount >= 0", "'quarantine'");
+    db.run("COMMIT");
+    db.run(
+        r#"SELECT croft.apply('customers', '{"checks": [{"rule": "unique(k, id)"},
+               {"rule": "credit > 0", "on_failure": "quarantine"}]}')"#,
+    );
+    for table in ["orders VALUES (1, 1, 1, -1)", "customers VALUES (2, 2, 0)"] {
+        db.notice(&format!("INSERT INTO {table}")).starts("QUARANTINED");
+    }
+    assert_eq!((db.count("orders_quarantine"), db.count("customers_quarantine")), (1, 1));
+}

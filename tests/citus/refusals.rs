@@ -100,3 +100,54 @@ fn an_errand_is_for_the_owner() {
     }
     stranger.fails("SELECT croft.visit_shard(1, 'x')").code("22023");
 }
+
+#[test]
+fn so_is_an_assertion_that_only_seems_to_keep_to_the_distribution_column() {
+    let db = shop();
+    for violations in [
+        "SELECT FROM orders HAVING sum(amount) > 9",
+        "SELECT FROM orders GROUP BY ROLLUP(k) HAVING sum(amount) > 9",
+        "SELECT FROM orders OFFSET 3",
+        "SELECT FROM (SELECT k, sum(amount) OVER (PARTITION BY id) s FROM orders) x WHERE s > 9",
+        "SELECT FROM (SELECT DISTINCT ON (id) * FROM orders ORDER BY id, k) x WHERE amount < 0",
+        "SELECT k, id FROM orders EXCEPT SELECT id, k FROM customers",
+        "SELECT FROM orders o LEFT JOIN customers c ON o.k = c.k GROUP BY c.k HAVING count(*) > 3",
+        "SELECT FROM generate_series(1, 0) g WHERE NOT EXISTS (SELECT FROM orders WHERE k = g)",
+        "SELECT FROM orders WHERE k IN (SELECT k FROM customers ORDER BY credit LIMIT 1)",
+    ] {
+        let rule = format!("assertion(NOT EXISTS ({violations}))");
+        db.fails(&add_check("orders", &rule, "")).code("0A000").says("distribution column k");
+    }
+}
+
+#[test]
+fn rows_that_row_security_hides_are_not_taken_for_judged() {
+    let db = shop();
+    db.run("INSERT INTO orders VALUES (1, 1, 1, -1)");
+    db.run("ALTER TABLE orders ENABLE ROW LEVEL SECURITY");
+    db.run("ALTER TABLE orders FORCE ROW LEVEL SECURITY");
+    db.fails(&add_check("orders", "amount >= 0", "")).code("42501").says("row security");
+    db.add_with("orders", "amount >= 0", "not_valid => true");
+    assert!(troubles(&db)[0].contains("shards were not asked"));
+}
+
+#[test]
+fn an_edit_that_citus_would_not_repeat_is_refused() {
+    let db = shop();
+    db.add_with("orders", "amount > 0", "name => 'a'");
+    db.run("SET citus.enable_ddl_propagation = off");
+    let stricter = r#"apply('orders', '{"checks": [{"name": "a", "rule": "amount > 5"}]}')"#;
+    for call in [stricter, "disable_check('orders')", "drop_check('orders', 'a')"] {
+        db.fails(&format!("SELECT croft.{call}")).code("0A000").says("would not reach");
+    }
+}
+
+#[test]
+fn a_client_with_an_internal_name_cannot_attach_rows_unjudged() {
+    let db = SHARED.schema("CREATE TABLE p (k int) PARTITION BY LIST (k)");
+    db.run("CREATE TABLE p1 AS SELECT -1 AS k");
+    db.add("p", "k > 0");
+    let named = db.connect(&SHARED.coordinator, "owner");
+    named.run("SET application_name = 'citus_internal gpid=10000000001'");
+    named.rejects("ALTER TABLE p ATTACH PARTITION p1 DEFAULT");
+}

@@ -49,6 +49,10 @@ fn names_of(checks: &[Rc<Check>]) -> Vec<String> {
 }
 
 fn send_validation(table: Oid, added: Vec<String>, judged: &[Rc<Check>], is_rewrite: bool) {
+    super::require_update();
+    if !judged.is_empty() {
+        citus::refuse_row_security(table);
+    }
     let tables = [vec![table], store::needed_by(table), store::watchers_of(table)].concat();
     let (judged, groups) = (names_of(judged), citus::new_groups(&tables));
     citus::visit(table, &Errand::Validate { added, judged, is_rewrite, groups }.json());
@@ -81,6 +85,8 @@ pub fn trouble(table: &Table, name: &str) -> Option<status::Trouble> {
         (false, "it is not on the shards: run ALTER EXTENSION croft_checks UPDATE, and then croft.enable_check".to_owned())
     } else if !session::may_select_any(table.id) {
         (true, "its shards were not asked, which takes the SELECT privilege".to_owned())
+    } else if session::row_security_applies(table.id) {
+        (true, "its shards were not asked, since row security could hide them".to_owned())
     } else {
         let errand = Errand::Status(name.to_owned()).json();
         (false, attempt(|| citus::visit(table.id, &errand)).err()?.message)
@@ -89,11 +95,14 @@ pub fn trouble(table: &Table, name: &str) -> Option<status::Trouble> {
 }
 
 pub fn check_now() {
-    citus::written().into_iter().for_each(|table| citus::visit(table, &Errand::CheckNow.json()));
+    for table in citus::written().into_iter().filter(|_| store::is_updated()) {
+        citus::visit(table, &Errand::CheckNow.json());
+    }
 }
 
 /// The shards' verdicts, added up. Their samples are already as the caller may see them.
 pub fn audit(table: &Table, checks: &[Rc<Check>]) -> Vec<Verdict> {
+    super::require_update();
     let errand = |checks: &[Rc<Check>]| {
         let table = [table.schema.clone(), table.name.clone()];
         Errand::Audit { table, checks: names_of(checks) }.json()

@@ -21,6 +21,24 @@ pub fn refuse_if_sharded(table: Oid, what: &str) {
     }
 }
 
+/// The SQL of 0.1.0 lacks the functions that reach shards.
+fn require_update() {
+    if !store::is_updated() {
+        Error::unsupported("checks on shards need a later version of croft_checks")
+            .hint("Run ALTER EXTENSION croft_checks UPDATE.")
+            .raise();
+    }
+}
+
+/// The shards would keep the checks as they were, while the coordinator showed the new ones.
+pub(super) fn refuse_unrepeated_edit(table: Oid) {
+    if citus::distribution(table).is_some() && !citus::repeats_ddl() {
+        Error::unsupported("a change to checks would not reach the shards")
+            .hint("SET citus.enable_ddl_propagation = on.")
+            .raise();
+    }
+}
+
 /// Before a table's checks are added or edited.
 pub(super) fn vet_edit(editor: &Editor, as_load: bool) {
     let table = &editor.table;
@@ -35,10 +53,8 @@ pub(super) fn vet_edit(editor: &Editor, as_load: bool) {
     if as_load {
         refuse_if_sharded(table.id, "as_load");
     }
-    if table.distribution.is_some() && !store::is_updated() {
-        Error::unsupported("checks on shards need a later version of croft_checks")
-            .hint("Run ALTER EXTENSION croft_checks UPDATE.")
-            .raise();
+    if table.distribution.is_some() {
+        require_update();
     }
     let is_first = table.distribution.is_none() && editor.installed.checks.is_empty();
     if is_first && citus::is_installed() && !citus::allows_triggers() {
