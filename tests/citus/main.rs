@@ -44,11 +44,14 @@ fn add_all(db: &Schema) {
     db.run(&format!("SELECT croft.add_assertion('credit', $${WITHIN_CREDIT}$$, tbl => 'orders')"));
 }
 
+/// It asks of no other test's tables, whose DDL could deadlock with it.
 fn troubles(db: &Schema) -> Vec<String> {
     db.rows(&format!(
-        "SELECT name, enforced, problem FROM croft.checks
-         WHERE tbl::oid IN (SELECT oid FROM pg_class WHERE relnamespace = '{}'::regnamespace)
-           AND (NOT enforced OR problem IS NOT NULL)",
+        "SELECT * FROM (
+             SELECT name, enforced, problem FROM croft.checks
+             WHERE tbl::oid = ANY (ARRAY(SELECT oid FROM pg_class WHERE relnamespace = '{}'::regnamespace))
+             OFFSET 0) own
+         WHERE NOT enforced OR problem IS NOT NULL",
         db.name
     ))
 }
