@@ -11,7 +11,7 @@ use super::cascades::Cascades;
 use crate::citus;
 use crate::engine::plan::Target;
 use crate::engine::screen::Screen;
-use crate::engine::{existing, plan, replaying};
+use crate::engine::{existing, plan, replaying, shortcut};
 use crate::error::{Error, SqlState};
 use crate::pg::rival::Unsettled;
 use crate::pg::store::Rows;
@@ -193,6 +193,14 @@ fn deliver(call: &TriggerCall) {
     let moved_rows = announced.is_some_and(|announced| announced.moved_rows);
     let [old, new] = call.transition_tables(&target.layout);
     let is_on_shard = target.plan.table.shard.is_some();
+    if let (Event::Insert, Some(rows)) = (event, &new)
+        && statement.awaited.is_empty()
+        && statement.parts.is_empty()
+        && statement.screens.is_empty()
+        && citus::sparing_savepoints(is_on_shard, || shortcut::proves_insert(&target, call, rows))
+    {
+        return;
+    }
     statement.parts.push(Part { target, event, moved_rows, stays_put, old, new });
     match statement.awaited.is_empty() {
         true => citus::sparing_savepoints(is_on_shard, || assemble::finish(statement, unsettled)),

@@ -129,6 +129,9 @@ fn extension_is_gone() -> bool {
 }
 
 pub fn before_commit() {
+    if !txn::is_used() {
+        return;
+    }
     if pending::any() && !extension_is_gone() {
         transaction::with_snapshot(check_now);
     }

@@ -20,7 +20,7 @@ use crate::rule::{OnFailure, Options};
 use crate::settings::{ERROR_FORMAT, ErrorFormat, MESSAGE_LEVEL, MessageLevel};
 
 pub fn is_previewing() -> bool {
-    txn::with(|txn| txn.preview.is_some())
+    txn::peek(|txn| txn.preview.is_some())
 }
 
 /// The caller must roll back whatever `work` wrote.

@@ -22,6 +22,7 @@ pub mod replaying;
 mod row_rules;
 mod scan;
 pub mod screen;
+pub mod shortcut;
 pub mod totals;
 pub mod txn;
 pub mod work;

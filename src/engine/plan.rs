@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use super::changes::ChangeRules;
 use super::row_rules::{RowRules, plain_rule};
+use super::shortcut;
 use crate::catalog::definition::QualifiedName;
 use crate::catalog::store;
 use crate::catalog::table::Table;
@@ -38,6 +39,7 @@ pub struct Plan {
     /// Some check has `quarantine_updates`.
     pub screens_updates: bool,
     screening: OnceCell<Rc<Screening>>,
+    has_shortcut: OnceCell<bool>,
     watch: Watch,
 }
 
@@ -120,6 +122,7 @@ impl Plan {
             watchers,
             screens_updates: checks.iter().any(|check| check.options().quarantine_updates),
             screening: OnceCell::new(),
+            has_shortcut: OnceCell::new(),
             table,
             checks: CheckSet::new(checks),
             watch,
@@ -133,6 +136,12 @@ impl Plan {
             false if write.has_new_rows => &self.insert_watchers,
             false => &[],
         }
+    }
+
+    pub(super) fn has_shortcut(&self) -> bool {
+        *self
+            .has_shortcut
+            .get_or_init(|| self.insert_watchers.is_empty() && shortcut::covers(&self.checks))
     }
 
     pub fn screening(&self) -> &Rc<Screening> {

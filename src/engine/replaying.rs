@@ -19,7 +19,7 @@ pub fn during<T>(rehearsal: bool, insert: impl FnOnce() -> T) -> T {
 }
 
 fn running() -> Option<Replaying> {
-    txn::with(|txn| txn.replay)
+    txn::peek(|txn| txn.replay)
 }
 
 pub fn is_replay(statement: StatementId) -> bool {

@@ -131,6 +131,15 @@ impl RowRules {
         outcome
     }
 
+    pub fn is_pure(&self) -> bool {
+        self.pure
+    }
+
+    /// For pure rules. False if one of them raises, too.
+    pub fn all_pass(&self, rows: &Rows) -> bool {
+        self.run(true, |program| !program.find_false(&mut rows.cursor(), &mut [])) == Ok(true)
+    }
+
     /// With `screened`, the new rows are known to pass every quarantining rule.
     pub fn evaluate_write(&self, delta: &Delta, screened: bool, conclusion: &mut Conclusion) {
         let first = &self.checks[0];
@@ -152,7 +161,9 @@ impl RowRules {
             return conclusion.add_passed(&self.labels);
         }
         let recover = !self.all_block || previewing;
-        let mut nulls = vec![0; self.checks.len()];
+        // Only a filter makes a NULL mean a row that was not checked.
+        let mut nulls =
+            vec![0; self.filtered.iter().rposition(|it| *it).map_or(0, |last| last + 1)];
         let mut failures: Vec<(u64, Sampler)> = Vec::new();
         let outcome = self.run(recover, |program| {
             let mut cursor = rows.cursor();

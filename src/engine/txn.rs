@@ -30,6 +30,8 @@ pub struct Txn {
 /// The transaction that loads this library may have run `SET CONSTRAINTS` before it could be seen.
 static TXN: Backend<Txn> = Backend::new(Txn::new(true));
 
+static IS_USED: Backend<bool> = Backend::new(true);
+
 impl Txn {
     const fn new(constraints_were_set: bool) -> Self {
         Self {
@@ -48,7 +50,18 @@ impl Txn {
 
 /// `work` must not call the server, which could call back and borrow the state again.
 pub(super) fn with<R>(work: impl FnOnce(&mut Txn) -> R) -> R {
+    IS_USED.replace(true);
     TXN.with(work)
+}
+
+/// Like [`with`], to look only.
+pub(super) fn peek<R>(work: impl FnOnce(&Txn) -> R) -> R {
+    TXN.with(|txn| work(txn))
+}
+
+/// Most transactions keep nothing, and so have nothing to judge or to clear at their end.
+pub(super) fn is_used() -> bool {
+    IS_USED.get()
 }
 
 /// Puts `value` in a field while `work` runs, and gives back what has become of it. The field gets
@@ -96,5 +109,7 @@ pub fn roll_back(own: Subtransaction) {
 }
 
 pub fn end() {
-    TXN.replace(Txn::new(false));
+    if IS_USED.replace(false) {
+        TXN.replace(Txn::new(false));
+    }
 }

@@ -14,7 +14,8 @@ use super::rival::Rival;
 use super::row::Row;
 use super::row_type::Source;
 use super::scope::Scope;
-use super::sys as port;
+use super::sys::{self as port, unguarded};
+use super::trigger::{Event, TriggerCall};
 
 const FORWARD: sys::ScanDirection::Type = sys::ScanDirection::ForwardScanDirection;
 
@@ -45,6 +46,27 @@ impl<'a> Probe<'a> {
     pub fn open(spec: &'a KeyIndex, lock: Lock, snapshot: Option<Snapshot>) -> Option<Self> {
         let table = Relation::try_open(spec.table, lock)?;
         let index = Relation::try_open(spec.id, lock)?;
+        Some(Self::on(spec, table, index, snapshot))
+    }
+
+    /// Like [`Self::open`] with no snapshot, in the AFTER trigger of an insert into the index's table.
+    pub fn after_insert(spec: &'a KeyIndex, call: &TriggerCall) -> Option<Self> {
+        assert!(
+            call.relation() == spec.table && call.event() == Event::Insert && !call.is_before()
+        );
+        // SAFETY: the insert holds a writer's lock on the table, which whatever drops or rebuilds one
+        // of its indexes must wait for.
+        let (table, index) =
+            unsafe { (Relation::try_reopen(spec.table)?, Relation::try_reopen(spec.id)?) };
+        Some(Self::on(spec, table, index, None))
+    }
+
+    fn on(
+        spec: &'a KeyIndex,
+        table: Relation,
+        index: Relation,
+        snapshot: Option<Snapshot>,
+    ) -> Self {
         spec.require_index(&table, &index);
         // SAFETY: that context outlives the current scope, and the arena is not used after it.
         let arena = ManuallyDrop::new(unsafe { Arena::inside(sys::CurTransactionContext) });
@@ -84,7 +106,7 @@ impl<'a> Probe<'a> {
                 snapshot,
             )
         });
-        Some(Self {
+        Self {
             spec,
             scan,
             scan_keys,
@@ -94,11 +116,11 @@ impl<'a> Probe<'a> {
             index,
             scope: Scope::current(),
             arena,
-        })
+        }
     }
 
     /// False if one of the keys is NULL.
-    fn start(&mut self, keys: Row) -> bool {
+    fn take_keys(&mut self, keys: Row) -> bool {
         self.scope.require_open();
         self.spec.require_keys(keys);
         for (scan_key, column) in self.scan_keys.iter_mut().zip(&self.spec.columns) {
@@ -107,17 +129,23 @@ impl<'a> Probe<'a> {
             };
             scan_key.sk_argument = value;
         }
-        // SAFETY: the scan is open, and copies the keys.
-        unsafe {
-            sys::index_rescan(
-                self.scan,
-                self.scan_keys.as_mut_ptr(),
-                self.scan_keys.len() as c_int,
-                ptr::null_mut(),
-                0,
-            )
-        };
         true
+    }
+
+    /// Must run inside `pg_guard_ffi_boundary`, after [`Self::take_keys`].
+    unsafe fn rescan(&mut self) {
+        let (keys, count) = (self.scan_keys.as_mut_ptr(), self.scan_keys.len() as c_int);
+        // SAFETY: the scan is open, and copies the keys.
+        unsafe { unguarded::index_rescan(self.scan, keys, count, ptr::null_mut(), 0) }
+    }
+
+    fn start(&mut self, keys: Row) -> bool {
+        let has_keys = self.take_keys(keys);
+        if has_keys {
+            // SAFETY: the closure owns nothing.
+            unsafe { sys::ffi::pg_guard_ffi_boundary(|| self.rescan()) }
+        }
+        has_keys
     }
 
     /// The next row that the snapshot sees, after `start`.
@@ -145,11 +173,18 @@ impl<'a> Probe<'a> {
 
     /// Counts index entries, dead ones included, up to `limit`. It does not read the table.
     pub fn entries(&mut self, keys: Row, limit: usize) -> usize {
-        let limit = if self.start(keys) { limit } else { 0 };
-        // SAFETY: the scan has been started.
-        (0..limit)
-            .take_while(|_| unsafe { !sys::index_getnext_tid(self.scan, FORWARD).is_null() })
-            .count()
+        if !self.take_keys(keys) {
+            return 0;
+        }
+        // SAFETY: the closure owns nothing, and starts the scan before it reads.
+        unsafe {
+            sys::ffi::pg_guard_ffi_boundary(|| {
+                self.rescan();
+                let is_there =
+                    |_: &usize| !unguarded::index_getnext_tid(self.scan, FORWARD).is_null();
+                (0..limit).take_while(is_there).count()
+            })
+        }
     }
 
     /// Adds this table's rows to `census`, stopping once `limit` are certain. `deferred` says

@@ -127,9 +127,10 @@ impl Program {
     }
 
     /// For a program of conditions: moves on to the next row for which any is false, and answers
-    /// whether there was one. `nulls` counts, for each, the rows on the way that gave NULL.
+    /// whether there was one. `nulls` counts, for the first so many, the rows on the way that gave NULL.
     pub fn find_false(&mut self, cursor: &mut Cursor, nulls: &mut [u64]) -> bool {
-        assert_eq!(nulls.len(), self.width());
+        let width = self.width();
+        assert!(nulls.len() <= width);
         // SAFETY: the whole loop is inside one guard, and owns nothing that needs dropping. The
         // result arrays have as many places as `nulls`.
         unsafe {
@@ -139,13 +140,12 @@ impl Program {
             sys::ffi::pg_guard_ffi_boundary(|| {
                 while cursor.advance() {
                     self.project(cursor.slot());
-                    let mut any_false = false;
                     for (index, count) in nulls.iter_mut().enumerate() {
-                        let null = *is_null.add(index);
-                        *count += u64::from(null);
-                        any_false |= !null & ((*values.add(index)).value() & 1 == 0);
+                        *count += u64::from(*is_null.add(index));
                     }
-                    if any_false {
+                    let is_false =
+                        |index| !*is_null.add(index) & ((*values.add(index)).value() & 1 == 0);
+                    if (0..width).fold(false, |any, index| any | is_false(index)) {
                         return true;
                     }
                 }

@@ -51,6 +51,13 @@ impl Relation {
         (!relation.is_null()).then(|| Self { raw: relation, scope: Scope::current() })
     }
 
+    /// Opens it again without the lock manager. The caller must know that it is locked.
+    pub(super) unsafe fn try_reopen(id: Oid) -> Option<Self> {
+        // SAFETY: this gives null for a relation that is gone, and takes a reference that `drop` releases.
+        let relation = unsafe { sys::RelationIdGetRelation(id) };
+        (!relation.is_null()).then(|| Self { raw: relation, scope: Scope::current() })
+    }
+
     pub(super) fn raw(&self) -> sys::Relation {
         self.scope.require_open();
         self.raw

@@ -226,10 +226,13 @@ impl Rows {
         let (store, end) = (self.store_to_read(), self.len());
         // SAFETY: the store is live and can rewind; the new pointer is moved to its start.
         let pointer = unsafe {
-            let pointer = sys::tuplestore_alloc_read_pointer(store, sys::EXEC_FLAG_REWIND as c_int);
-            sys::tuplestore_select_read_pointer(store, pointer);
-            sys::tuplestore_rescan(store);
-            pointer
+            sys::ffi::pg_guard_ffi_boundary(|| {
+                let rewinds = sys::EXEC_FLAG_REWIND as c_int;
+                let pointer = unguarded::tuplestore_alloc_read_pointer(store, rewinds);
+                unguarded::tuplestore_select_read_pointer(store, pointer);
+                unguarded::tuplestore_rescan(store);
+                pointer
+            })
         };
         let reader = self.layout.spare_reader.take().unwrap_or_else(|| Reader::new(&self.layout));
         self.store.readers.update(|count| count + 1);

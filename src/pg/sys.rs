@@ -58,6 +58,26 @@ pub mod unguarded {
             copy: bool,
             slot: *mut TupleTableSlot,
         ) -> bool;
+        pub fn tuplestore_alloc_read_pointer(
+            store: *mut sys::Tuplestorestate,
+            flags: c_int,
+        ) -> c_int;
+        pub fn tuplestore_rescan(store: *mut sys::Tuplestorestate);
+        pub fn index_rescan(
+            scan: sys::IndexScanDesc,
+            keys: sys::ScanKey,
+            key_count: c_int,
+            orderings: sys::ScanKey,
+            ordering_count: c_int,
+        );
+        pub fn index_getnext_tid(
+            scan: sys::IndexScanDesc,
+            direction: sys::ScanDirection::Type,
+        ) -> sys::ItemPointer;
+        pub fn MemoryContextRegisterResetCallback(
+            context: sys::MemoryContext,
+            callback: *mut sys::MemoryContextCallback,
+        );
         pub fn MemoryContextReset(context: sys::MemoryContext);
         pub fn ProcessInterrupts();
         pub fn standard_ProcessUtility(

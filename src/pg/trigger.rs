@@ -312,7 +312,10 @@ impl TriggerCall<'_> {
         unsafe {
             (*callback).link.func = Some(call);
             (*callback).link.arg = callback.cast();
-            sys::MemoryContextRegisterResetCallback(self.memory, callback.cast());
+            crate::pg::sys::unguarded::MemoryContextRegisterResetCallback(
+                self.memory,
+                callback.cast(),
+            );
         }
     }
 

@@ -229,3 +229,36 @@ fn a_load_that_is_most_of_its_table_answers_only_for_its_own_groups() {
     db.rejects(&format!("{load} UNION ALL VALUES (7, 5)")).says("1 of 20,000 groups");
     db.quiet(load);
 }
+
+#[test]
+fn small_inserts_get_the_verdict_of_native_constraints() {
+    let db = Db::new(
+        "CREATE TABLE parent (id int PRIMARY KEY); INSERT INTO parent SELECT generate_series(1, 9);
+         CREATE TABLE ours (code int, parent int, n int);
+         CREATE TABLE native (code int UNIQUE, parent int REFERENCES parent, n int CHECK (100 / n > 0))",
+    );
+    for rule in ["unique(code)", "parent IN (SELECT id FROM parent)", "100 / n > 0"] {
+        db.add("ours", rule);
+    }
+    let (mut rng, mut outcomes) = (seeded_rng(), [0, 0]);
+    for _ in 0..rounds(300) {
+        let (rows, level) = (pick(&mut rng, &[1, 1, 2, 3]), pick(&mut rng, &ISOLATION_LEVELS));
+        let mut value = |below: i32| match rng.i32(-2..below) {
+            -2 => "NULL".to_owned(),
+            number => number.to_string(),
+        };
+        let mut row = || format!("({}, {}, {})", value(60), value(10), value(30));
+        let rows = (0..rows).map(|_| row()).collect::<Vec<_>>().join(", ");
+        let passes = |table: &str| {
+            db.run(&format!("BEGIN ISOLATION LEVEL {level}"));
+            let passes = db.attempt(&format!("INSERT INTO {table} VALUES {rows}")).is_ok();
+            // It leaves dead entries in the index.
+            db.run(&format!("COMMIT; DELETE FROM {table} WHERE code % 3 = 0"));
+            passes
+        };
+        let native = passes("native");
+        assert_eq!(passes("ours"), native, "{rows}");
+        outcomes[usize::from(native)] += 1;
+    }
+    assert!(outcomes.iter().all(|count| *count > 30), "{outcomes:?}");
+}

@@ -175,6 +175,7 @@ fn awkward_values(sql_type: &str) -> Vec<String> {
         "text[]" => &["'{}'", "'{note}'", "'{NULL}'", "'{{id},{note}}'"],
         "jsonb" => &["'{}'", "'null'", r#"'{"checks": ["note IS NULL"]}'"#],
         "bigint" => &["0", "1", "-1"],
+        "internal" => &[],
         "anyelement" => return ["NULL::t", "1", "ROW(1)"].map(String::from).into(),
         _ => panic!("add some awkward values of type {sql_type}"),
     };

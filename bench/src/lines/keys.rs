@@ -29,9 +29,9 @@ pub fn groups(scale: Scale) -> Vec<Group> {
         )
     };
     vec![
-        Group::new(3, [unique_line("unique-copy", &copy).at_most(1.40)]),
-        Group::new(7, [unique_line("unique-one-row", &one_row).at_most(1.40)]),
+        Group::new(3, [unique_line("unique-copy", &copy).at_most(1.15)]),
+        Group::new(7, [unique_line("unique-one-row", &one_row).at_most(1.25)]),
         Group::new(3, [reference_line("reference-copy", &copy).at_most(0.50)]),
-        Group::new(7, [reference_line("reference-one-row", &one_row).at_most(1.10)]),
+        Group::new(7, [reference_line("reference-one-row", &one_row).at_most(0.90)]),
     ]
 }

@@ -46,7 +46,7 @@ fn copy(rows: u64) -> Group {
     Group::new(
         5,
         [
-            Line::time("copy", &work, &ours, &native).at_most(1.10),
+            Line::time("copy", &work, &ours, &native).at_most(1.05),
             Line::time("copy-unchecked", &work, &ours, &unchecked),
             Line::time("copy-trigger", &work, &ours, &row_trigger(unchecked.clone())),
             Line::time("copy-warnings", &format!("{work} as warnings"), &warnings, &ours)
@@ -59,7 +59,7 @@ fn copy(rows: u64) -> Group {
                 &quarantining,
                 &native,
             )
-            .at_most(1.35),
+            .at_most(1.25),
         ],
     )
 }
@@ -92,7 +92,7 @@ fn one_row(rows: u64) -> Group {
     Group::new(
         5,
         [
-            against_check("one-row", &work, unchecked.clone()).at_most(0.55),
+            against_check("one-row", &work, unchecked.clone()).at_most(0.50),
             Line::time("one-row-unchecked", &work, &ours, &unchecked),
             Line::time("one-row-trigger", &work, &ours, &row_trigger(unchecked.clone())),
         ],

@@ -34,7 +34,7 @@ fn partitions(partitions: u64, rows: u64) -> Group {
         format!("{} one-row commits into {partitions} partitions, 8 row rules", thousands(rows));
     Group::new(
         5,
-        [Line::time("partitions", &work, &row_rules(unchecked.clone()), &unchecked).at_most(1.40)],
+        [Line::time("partitions", &work, &row_rules(unchecked.clone()), &unchecked).at_most(1.35)],
     )
 }
 
