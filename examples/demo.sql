@@ -4,7 +4,7 @@
 \set SHOW_CONTEXT never
 \pset footer off
 
-\echo '\n== 1. Two tables, and the checks on orders\n'
+\echo '\n== 1. Two tables, and the checks on orders: a key, two rules that reject, and one that warns\n'
 CREATE EXTENSION croft_checks;
 CREATE TABLE customers (id int PRIMARY KEY, name text);
 INSERT INTO customers VALUES (1, 'Ada'), (2, 'Ben'), (3, 'Chloe');
@@ -52,7 +52,7 @@ INSERT INTO orders VALUES
     (108, 1,  42.00, 'ada@example.com');
 SELECT id, customer, amount, croft_checks FROM orders_quarantine ORDER BY croft_id;
 
-\echo '== 6. Repair and replay\n'
+\echo '== 6. Repair the rows that were set aside, and replay them into the table\n'
 UPDATE orders_quarantine SET amount = -amount WHERE amount < 0;
 INSERT INTO customers VALUES (9, 'Dev');
 SELECT * FROM croft.replay('orders');
@@ -69,4 +69,17 @@ INSERT INTO refunds VALUES (101, 20.00);
 INSERT INTO refunds VALUES (101, 10.00);
 UPDATE orders SET amount = 15.00 WHERE id = 101;
 \set ON_ERROR_STOP on
+
+\echo '\n== 8. Explain: what each kind of write has to read to keep that assertion true\n'
 SELECT written, event, reads FROM croft.explain('orders', 'refunds_within_order');
+
+\echo '== 9. A rule on changes: an order is paid before it is sent\n'
+ALTER TABLE orders ADD COLUMN status text DEFAULT 'new';
+SELECT croft.add_check('orders', $$transitions(status, start => 'new', 'new' => 'paid', 'paid' => 'sent')$$);
+UPDATE orders SET status = 'paid' WHERE id = 101;
+UPDATE orders SET status = 'sent' WHERE id = 101;
+\set ON_ERROR_STOP off
+UPDATE orders SET status = 'sent' WHERE id = 102;
+\set ON_ERROR_STOP on
+
+\echo '\n== Next: docs/concepts.md, or SELECT croft.help() in psql'

@@ -8,28 +8,25 @@ macro_rules! pages {
     };
 }
 
-/// In the order in which a topic is looked for. They are ASCII, which every database can hold.
-const PAGES: &[(&str, &str)] = &pages![
-    "functions",
-    "rules",
-    "inspecting",
-    "monitoring",
-    "loads",
-    "assertions",
-    "changes",
-    "pins",
-    "errors",
-    "specs",
-    "operating",
-    "citus",
-    "clients",
-    "pipelines",
-    "cookbook",
-    "install",
-    "comparison",
-    "performance",
-    "architecture"
+/// A name and a text. The texts are ASCII, which every database can hold.
+type Page = (&'static str, &'static str);
+
+/// The pages by the reader's job, as the README lists them.
+const JOBS: &[(&str, &[Page])] = &[
+    ("Start", &pages!["install", "concepts", "cookbook", "comparison"]),
+    ("Write rules", &pages!["rules", "assertions", "changes"]),
+    ("Manage checks", &pages!["functions", "adopting", "inspecting", "specs", "imports"]),
+    ("Load data", &pages!["loads", "quarantine", "pins", "pipelines"]),
+    ("Build an application", &pages!["errors", "concurrency", "clients"]),
+    ("Run a server", &pages!["operating", "monitoring", "citus", "timescaledb", "performance"]),
+    ("Contribute", &pages!["architecture"]),
 ];
+
+/// In the order in which a topic is looked for. The first job's pages come last, since they only
+/// touch on what the others define.
+fn pages() -> impl Iterator<Item = &'static Page> {
+    JOBS[1..].iter().chain(&JOBS[..1]).flat_map(|(_, pages)| *pages)
+}
 
 /// A page by its name, a section by a word of its heading, or else the first page that has the
 /// topic as code.
@@ -38,7 +35,7 @@ pub fn help(topic: Option<&str>) -> Result<String> {
         return Ok(contents());
     };
     let wanted = topic.trim().trim_start_matches("croft.").trim_end_matches("()").to_lowercase();
-    let page = PAGES.iter().find(|(name, _)| *name == wanted).map(|(_, text)| (*text).to_owned());
+    let page = pages().find(|(name, _)| *name == wanted).map(|(_, text)| (*text).to_owned());
     let is_about = |heading: &str| {
         heading.to_lowercase() == wanted
             || words(heading).any(|word| word == wanted || word.strip_suffix('s') == Some(&wanted))
@@ -52,7 +49,7 @@ pub fn help(topic: Option<&str>) -> Result<String> {
             format!("`{wanted}`"),
             format!(".{wanted}`"),
         ];
-        let has = |code: &String| PAGES.iter().find(|(_, text)| text.to_lowercase().contains(code));
+        let has = |code: &String| pages().find(|(_, text)| text.to_lowercase().contains(code));
         as_code
             .iter()
             .filter(|_| !wanted.is_empty())
@@ -60,8 +57,7 @@ pub fn help(topic: Option<&str>) -> Result<String> {
             .map(|(_, text)| (*text).to_owned())
     };
     page.or_else(section).or_else(mention).ok_or_else(|| {
-        let known =
-            PAGES.iter().map(|(name, _)| *name).chain(sections().map(|(heading, _)| heading));
+        let known = pages().map(|(name, _)| *name).chain(sections().map(|(heading, _)| heading));
         Error::new(
             SqlState::UNDEFINED_OBJECT,
             format!("the manual has no topic \"{}\"", shorten(topic)),
@@ -84,27 +80,34 @@ fn sections_of(page: &str) -> impl Iterator<Item = (&str, &str)> {
 }
 
 fn sections() -> impl Iterator<Item = (&'static str, &'static str)> {
-    PAGES.iter().flat_map(|(_, page)| sections_of(page))
+    pages().flat_map(|(_, page)| sections_of(page))
 }
 
 fn contents() -> String {
     let mut text = "croft_checks judges every write inside its own transaction:\n\n    \
                     SELECT croft.add_check('orders', 'amount >= 0');\n\n\
-                    SELECT croft.help('rules') shows a page, and croft.help('add_check') a section.\n"
+                    SELECT croft.help('concepts') shows a page, and croft.help('add_check') a section.\n"
         .to_owned();
-    for (name, page) in PAGES {
-        text += &format!("\n{name:<13}");
-        let mut width = 0;
-        for (heading, _) in sections_of(page) {
-            if width + heading.len() > 64 {
-                text += &format!("\n{:13}", "");
-                width = 0;
-            }
-            text += &format!(" {heading};");
-            width += heading.len() + 2;
-        }
+    for (job, pages) in JOBS {
+        text += &format!("\n{job}\n");
+        text.extend(pages.iter().map(entry));
     }
     text
+}
+
+/// A page's name, and its headings wrapped beside it.
+fn entry((name, page): &Page) -> String {
+    let mut text = format!("  {name:<12}");
+    let mut width = 0;
+    for (heading, _) in sections_of(page) {
+        if width + heading.len() > 63 {
+            text += &format!("\n{:14}", "");
+            width = 0;
+        }
+        text += &format!(" {heading};");
+        width += heading.len() + 2;
+    }
+    text + "\n"
 }
 
 #[cfg(test)]

@@ -13,10 +13,11 @@ fn the_demo_warns_rejects_quarantines_and_replays() {
         "CHECK_FAILED on orders: amount > 0: 2 of 4 rows",
         "QUARANTINED",
         "CHECK_FAILED on orders: assertion(",
+        "status='new' -> 'sent'",
     ] {
         assert!(ran.stderr.contains(shown), "no {shown:?} in\n{}", ran.stderr);
     }
-    assert_eq!(ran.stderr.matches("ERROR:").count(), 3, "{}", ran.stderr);
+    assert_eq!(ran.stderr.matches("ERROR:").count(), 4, "{}", ran.stderr);
     let admin = db.admin();
     assert_eq!((admin.count("orders"), admin.count("orders_quarantine")), (8, 0));
 }
