@@ -70,7 +70,8 @@ INSERT INTO refunds VALUES (101, 10.00);
 UPDATE orders SET amount = 15.00 WHERE id = 101;
 \set ON_ERROR_STOP on
 
-\echo '\n== 8. Explain: what each kind of write has to read to keep that assertion true\n'
+\echo '\n== 8. Explain: what each kind of write has to read to keep that assertion true'
+\echo '   (totals are running sums, which the check keeps for large groups)\n'
 SELECT written, event, reads FROM croft.explain('orders', 'refunds_within_order');
 
 \echo '== 9. A rule on changes: an order is paid before it is sent\n'
