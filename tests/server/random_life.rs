@@ -19,6 +19,9 @@ const CHECKS: &[(&str, &str, &str)] = &[
      "SELECT FROM $t WHERE $g IS NOT NULL AND NOT EXISTS (SELECT FROM $r WHERE k = $g)"),
     ("NOT EXISTS (SELECT FROM $r WHERE k > $a + 3)", "guard => true, deferred => false",
      "SELECT FROM $t, $r WHERE k > $a + 3"),
+    ("assertion(NOT EXISTS (SELECT FROM $t x JOIN $r y ON y.k = x.$g WHERE x.$a > 20 + y.k))", "",
+     "SELECT FROM $t, $r WHERE k = $g AND $a > 20 + k"),
+    ("$a <> 9", "on_failure => 'quarantine', quarantine_updates => true", "SELECT FROM $t WHERE $a = 9"),
 ];
 
 /// `$w` is the table or one of its partitions, and `$row` a new row that fits there.

@@ -1,5 +1,6 @@
 //! `drift`: a batch against the last ones that passed.
 
+mod random;
 pub mod restores;
 mod sessions;
 

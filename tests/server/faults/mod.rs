@@ -1,11 +1,14 @@
 //! Cancels, timeouts, terminated backends and crashes, under a mixed load.
 //! The seed fixes the faults and what each writer sends, not the timing.
 
+mod forms;
+
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::thread;
 
 use croft_tests::*;
+use forms::{FORMS, Form};
 
 const SETUP: &str = "
     CREATE TABLE p (id int PRIMARY KEY); INSERT INTO p SELECT generate_series(1, 4);
@@ -103,8 +106,12 @@ impl Load {
     fn write(&self, conn: &Conn, rng: &mut Rng, known: &mut Known) {
         while !self.stop.load(Relaxed) {
             let id = self.next_id.fetch_add(10, Relaxed);
-            let inserts = rng.u8(..3) > 0;
-            let sql = if inserts { INSERT } else { pick(rng, CHANGES) };
+            let form = &FORMS[rng.usize(..FORMS.len())];
+            let (sql, inserts) = match rng.u8(..6) {
+                0 | 1 => (INSERT, true),
+                2 => (pick(rng, CHANGES), false),
+                _ => (pick(rng, form.writes), false),
+            };
             let Err(error) = conn.attempt(&self.script(rng, sql, id)) else {
                 known.committed.extend(inserts.then_some(id));
                 self.commits.fetch_add(1, Relaxed);
@@ -192,6 +199,7 @@ fn no_fault_breaks_a_check_or_loses_an_acknowledged_row() {
     let cluster = Cluster::private("deadlock_timeout = '10ms'");
     cluster.expect_crashes();
     let mut db = cluster.db(SETUP);
+    FORMS.iter().for_each(|form| drop(db.run(form.setup)));
     let (load, mut rng, mut known) = (Load::default(), seeded_rng(), Vec::new());
     for _ in 0..rounds(2) {
         let mut faults = [Cancel, Timeout, Terminate, KillBackend, StopServer];
@@ -200,7 +208,12 @@ fn no_fault_breaks_a_check_or_loses_an_acknowledged_row() {
             known.extend(load.suffer(&db, fault, &mut rng));
             db.reconnect();
             assert_eq!(db.rows(BREACHES), [""; 0], "after {fault:?}");
-            assert_eq!(db.count("croft.checks WHERE enforced AND problem IS NULL"), 7);
+            for Form { breaches, bad_write, .. } in FORMS {
+                assert_eq!(db.count(&format!("({breaches}) b")), 0, "after {fault:?}: {breaches}");
+                db.rejects(bad_write);
+            }
+            let sound = db.count("croft.checks WHERE enforced AND problem IS NULL");
+            assert_eq!(sound, 7 + FORMS.len() as u64);
         }
     }
 
@@ -216,7 +229,7 @@ fn no_fault_breaks_a_check_or_loses_an_acknowledged_row() {
         assert_eq!(refused.iter().find(|id| stored.contains(id)), None, "kept");
     }
     assert!(db.count("t_quarantine") > 0 && load.rejections.load(Relaxed) > 0);
-    assert_eq!(db.count("croft.audit() WHERE NOT ok"), 0);
+    assert_eq!(db.count("croft.audit('t') WHERE NOT ok"), 0);
 
     db.run("SET application_name = 'afterwards'");
     db.rejects("INSERT INTO t (id) VALUES (-1)");
