@@ -89,6 +89,11 @@ impl Step {
 
 impl Search {
     pub fn lock(&self, check: &Check, changes: &[Change], locker: &mut Locker) -> Reach {
+        // A connection with the library of 0.1.0 can still read such a check. It locks other keys
+        // than a walk does, but always space 0 too.
+        if check.definition.format == 1 {
+            locker.space(check, 0, Mode::Exclusive);
+        }
         let mut reaches = Vec::new();
         for (index, part) in self.parts.iter().enumerate() {
             let is_whole = |change: &Change| match change {

@@ -73,6 +73,22 @@ fn checks_work_before_the_update() {
     assert_eq!(version(&db), "0.1.0");
 }
 
+/// A connection may still have 0.1.0's library, whose locks on keys are not today's.
+#[test]
+fn the_writers_of_a_guarded_rule_take_turns_until_the_update() {
+    for (db, takes_turns) in [(depot::before_update(), true), (depot::after_update(), false)] {
+        let order = |id, customer| {
+            format!("INSERT INTO depot.orders (id, customer, amount) VALUES ({id}, {customer}, 1)")
+        };
+        db.run(&format!("BEGIN; {}; SELECT croft.check_now()", order(101, 1)));
+        let other = db.connect("owner");
+        let second = other.start(&order(102, 2));
+        assert_eq!(second.blocked, takes_turns);
+        db.run("COMMIT");
+        second.finish().unwrap();
+    }
+}
+
 #[test]
 fn checks_work_after_the_update() {
     let db = depot::after_update();
