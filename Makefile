@@ -2,7 +2,7 @@
 PG_CONFIG ?= pg_config
 export PG_CONFIG
 
-.PHONY: build setup demo psql test test-unit test-server test-citus test-install lint bench install uninstall package
+.PHONY: build setup demo psql test test-unit test-server test-citus test-install test-upgrade lint bench install uninstall package
 .NOTPARALLEL:
 
 build: setup
@@ -37,6 +37,9 @@ test-citus: setup
 # Tests the committed HEAD, not the working tree.
 test-install: setup
 	@scripts/check-install
+
+test-upgrade: setup
+	@scripts/check-upgrade
 
 lint: setup
 	@scripts/lint
