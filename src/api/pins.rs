@@ -6,8 +6,8 @@ use crate::manage::pins;
 use crate::pg::arguments::Jsonb;
 use crate::pg::call::Reply;
 use crate::pg::error::{OrRaise, attempt};
-use crate::pg::{Oid, export};
-use crate::spec::Spec;
+use crate::pg::{Oid, export, require_room};
+use crate::spec::{self, Spec};
 
 export!(
     #[function(croft_pin)]
@@ -29,7 +29,7 @@ export!(
     /// One pin that cannot be read must not hide the others.
     #[function(croft_pin_spec)]
     fn pin_spec(tbl: Option<Oid>, checks: Jsonb) -> Reply {
-        crate::pg::require_room(crate::spec::memory_for(&checks.0));
+        require_room(spec::memory_for(&checks.0));
         let spec = attempt(|| {
             let checks = tbl.map_or_else(|| read_checks(&checks.0), checks_of).or_raise();
             Spec::write(&checks.iter().map(inspect::as_exported).collect::<Vec<_>>(), true)

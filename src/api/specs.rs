@@ -13,15 +13,11 @@ use crate::pg::error::{OrRaise, attempt_only, rolled_back};
 use crate::pg::query::Analysed;
 use crate::pg::relation::{Lock, Relation};
 use crate::pg::session::search_path;
-use crate::pg::{
-    Oid, export, names, spi, {self},
-};
+use crate::pg::{self, Oid, export, names, spi};
 use crate::rule::{Request, quote_name};
 use crate::spec::header::Header;
 use crate::spec::pattern::{BACKEND, Backend, Encoding};
-use crate::spec::{
-    Format, Import, Kind, Shape, Skipped, Spec, Target, header, {self},
-};
+use crate::spec::{self, Format, Import, Kind, Shape, Skipped, Spec, Target, header};
 
 /// The arguments that `apply`, `apply_header` and `import` share.
 struct Change {

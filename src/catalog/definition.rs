@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
-use crate::rule::{Events, Options, Request, Rule, word_at};
+use crate::rule::{EXPRESSION, Events, Options, Request, Rule, word_at};
 
 pub const FORMAT: u32 = 2;
 
@@ -33,7 +33,7 @@ pub struct Bound {
 
 impl Bound {
     pub fn is_form(&self) -> bool {
-        self.rule.form != crate::rule::EXPRESSION
+        self.rule.form != EXPRESSION
     }
 
     pub fn same_rule_as(&self, other: &Self) -> bool {

@@ -7,9 +7,7 @@ use super::triggers::Stored;
 use crate::citus;
 use crate::failures::counters;
 use crate::pg::expr::{Contents, Expr};
-use crate::pg::spi::{
-    Record, {self},
-};
+use crate::pg::spi::{self, Record};
 use crate::pg::totals::Store;
 use crate::pg::{Oid, names, relation};
 

@@ -8,12 +8,8 @@ use crate::citus::{self, Distribution, Shard};
 use crate::error::{Error, Result, SqlState};
 use crate::pg::binder::ROW;
 use crate::pg::layout::{Column, Layout};
-use crate::pg::relation::{
-    Kind, Lock, Relation, {self},
-};
-use crate::pg::{
-    Oid, names, session, spi, {self},
-};
+use crate::pg::relation::{self, Kind, Lock, Relation};
+use crate::pg::{self, Oid, names, session, spi};
 use crate::rule::{KEY_FORMS, word_at};
 
 pub struct Table {

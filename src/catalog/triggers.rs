@@ -10,9 +10,7 @@ use crate::citus::{self, Shard};
 use crate::error::Error;
 use crate::pg::error::OrRaise;
 use crate::pg::relation::{Kind, Relation};
-use crate::pg::trigger::{
-    Enabled, Event, Shape, Trigger, {self},
-};
+use crate::pg::trigger::{self, Enabled, Event, Shape, Trigger};
 use crate::pg::{Oid, names};
 use crate::rule::{OnFailure, Properties};
 

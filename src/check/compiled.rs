@@ -19,9 +19,7 @@ use crate::pg::error::{OrRaise, attempt_only};
 use crate::pg::expr::{Contents, Expr};
 use crate::pg::relation::{Kind, Lock, Relation};
 use crate::pg::session::with_fixed_syntax;
-use crate::pg::{
-    Oid, keys, names, {self},
-};
+use crate::pg::{self, Oid, keys, names};
 use crate::rule::Role;
 
 /// Keeps the error of a rule on a very wide table small.

@@ -44,9 +44,7 @@ use crate::pg::expr::Expr;
 use crate::pg::invalidation::Watch;
 use crate::pg::program::Program;
 use crate::pg::session::{with_fixed_syntax, with_path, with_settings};
-use crate::pg::{
-    Oid, names, {self},
-};
+use crate::pg::{self, Oid, names};
 use crate::report::Label;
 use crate::rule::{Options, Properties, Rule};
 

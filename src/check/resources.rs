@@ -9,9 +9,7 @@ use crate::catalog::{quarantine, store};
 use crate::error::{Error, Result, SqlState};
 use crate::pg::index::KeyIndex;
 use crate::pg::names::quote;
-use crate::pg::relation::{
-    Kind, Lock, Relation, {self},
-};
+use crate::pg::relation::{self, Kind, Lock, Relation};
 use crate::pg::session::with_fixed_syntax;
 use crate::pg::trigger::Event;
 use crate::rule::Index;

@@ -11,9 +11,7 @@ use super::{Check, observed};
 use crate::error::{SqlState, cut};
 use crate::pg::error::attempt;
 use crate::pg::row::Row;
-use crate::pg::{
-    Oid, session, {self},
-};
+use crate::pg::{self, Oid, session};
 use crate::report::{ANY_COLUMN, Cell, Finding, OWNER_ONLY, Sample, VALUE_CHARS, Verdict};
 use crate::{rule, settings};
 

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::distribution::{Distribution, Spread};
 use crate::affected::query::Side;
-use crate::affected::{Edge, End, Plan, Source};
+use crate::affected::{Edge, End, Key, Plan, Source};
 use crate::error::{Error, Result};
-use crate::rule::{Options, Properties, Sharding, quote_name};
+use crate::rule::{Options, Properties, Sharding, quote_name, word_at};
 
 pub struct Candidate<'a> {
     pub form: &'a Properties,
@@ -99,7 +99,7 @@ fn stray_table<'a>(plan: &'a Plan, column_of: &dyn Fn(u32) -> Option<&'a str>) -
         let table = plan.nodes[node].table()?;
         let column = column_of(table.relation)?;
         let is_it = |name: &Option<String>| {
-            name.as_deref().and_then(|it| crate::rule::word_at(it, 1)).as_deref() == Some(column)
+            name.as_deref().and_then(|it| word_at(it, 1)).as_deref() == Some(column)
         };
         Some(table.column_names.iter().position(is_it).map_or(-1, |index| index as i16 + 1))
     };
@@ -137,7 +137,7 @@ fn equated(plan: &Plan, edge: &Edge) -> Vec<[i16; 2]> {
         let terms = entry.flat_map(|entry| entry.terms.iter().zip(1..));
         return terms.filter_map(|(term, key)| Some([term.as_column()?.number, key])).collect();
     }
-    let pair = |key: &crate::affected::Key| {
+    let pair = |key: &Key| {
         // A cast or a collation could take values as equal that the column's own type does not.
         let column = |side: &Side| {
             let own = side.value_type.as_ref().filter(|_| side.is_column)?;

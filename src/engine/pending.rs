@@ -18,9 +18,7 @@ use crate::check::search::Site;
 use crate::pg::layout::Layout;
 use crate::pg::relation::{Lock, Relation};
 use crate::pg::store::Rows;
-use crate::pg::transaction::{
-    Subtransaction, {self},
-};
+use crate::pg::transaction::{self, Subtransaction};
 use crate::pg::{Oid, invalidation};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

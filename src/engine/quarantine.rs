@@ -13,17 +13,11 @@ use crate::error::{Error, Result, SqlState};
 use crate::pg::binder::ROW;
 use crate::pg::error::{OrRaise, attempt};
 use crate::pg::layout::Adapter;
-use crate::pg::names::{
-    literal, quote, {self},
-};
+use crate::pg::names::{self, literal, quote};
 use crate::pg::query::{Analysed, Snapshot, input_name};
-use crate::pg::relation::{
-    Lock, Relation, {self},
-};
+use crate::pg::relation::{self, Lock, Relation};
 use crate::pg::row::Row;
-use crate::pg::spi::{
-    Parameter, {self},
-};
+use crate::pg::spi::{self, Parameter};
 use crate::pg::store::Rows;
 use crate::pg::trigger::Event;
 use crate::pg::{Oid, session, transaction};

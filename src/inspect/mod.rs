@@ -12,9 +12,7 @@ pub use help::help;
 pub use suggest::suggest;
 
 use crate::catalog::definition::Definition;
-use crate::catalog::table::{
-    Table, open_owned, {self},
-};
+use crate::catalog::table::{self, Table, open_owned};
 use crate::catalog::triggers::{Installed, Stored};
 use crate::catalog::{series, store};
 use crate::check::form::Input;
@@ -28,13 +26,9 @@ use crate::forms;
 use crate::manage::{bind, lifecycle, shards};
 use crate::pg::error::{OrRaise, catch, rolled_back};
 use crate::pg::query::Snapshot;
-use crate::pg::relation::{
-    Lock, Relation, {self},
-};
+use crate::pg::relation::{self, Lock, Relation};
 use crate::pg::row::Row;
-use crate::pg::session::{
-    search_path, {self},
-};
+use crate::pg::session::{self, search_path};
 use crate::pg::{Oid, names, spi};
 use crate::report::{Scope, Verdict};
 use crate::rule::{self, Request};

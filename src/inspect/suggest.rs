@@ -11,15 +11,9 @@ use crate::catalog::table::Table;
 use crate::catalog::triggers::Installed;
 use crate::manage::bind;
 use crate::pg::layout::Column;
-use crate::pg::relation::{
-    Lock, Relation, {self},
-};
-use crate::pg::session::{
-    search_path, with_fixed_syntax, with_settings, {self},
-};
-use crate::pg::spi::{
-    Record, {self},
-};
+use crate::pg::relation::{self, Lock, Relation};
+use crate::pg::session::{self, search_path, with_fixed_syntax, with_settings};
+use crate::pg::spi::{self, Record};
 use crate::pg::{Oid, keys, names};
 use crate::report::counted;
 use crate::rule::{Request, quote_name};

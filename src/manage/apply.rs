@@ -16,7 +16,7 @@ use crate::forms;
 use crate::pg::error::{OrRaise, attempt};
 use crate::pg::relation::Lock;
 use crate::pg::session::{search_path, with_literal_style};
-use crate::pg::{Oid, names};
+use crate::pg::{self, Oid, names};
 use crate::rule::Request;
 
 const MAX_CHECKS: usize = 1000;
@@ -175,7 +175,7 @@ pub(super) fn refuse_load(editor: &Editor, request: &Request, as_load: bool) {
 pub(super) fn define_all(editor: &Editor, requests: &[Request], as_load: bool) -> Vec<Definition> {
     let (path, mut wanted) = (search_path(), Vec::<Definition>::new());
     for request in requests {
-        crate::pg::check_for_interrupts();
+        pg::check_for_interrupts();
         let refuse =
             |why: String| Error::invalid(why).about(&editor.table.name, &request.rule).raise();
         refuse_load(editor, request, as_load);

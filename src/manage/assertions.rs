@@ -3,6 +3,7 @@
 use super::apply::{Applied, apply};
 use super::lifecycle;
 use crate::catalog::store;
+use crate::catalog::table::require_owner;
 use crate::error::{Error, Result, SqlState, shorten};
 use crate::pg::binder::relations_named;
 use crate::pg::error::attempt;
@@ -59,7 +60,7 @@ fn visible(name: &str) -> Vec<Vec<Oid>> {
 pub fn drop(name: &str, if_exists: bool, table: Option<Oid>) {
     let tables = match table {
         Some(table) => {
-            crate::catalog::table::require_owner(table);
+            require_owner(table);
             let is_assertion = "SELECT tbl FROM croft.catalog
                                 WHERE tbl = $1::oid AND name = $2 AND definition #> '{bound, rule}' ? 'assertion'";
             store::oids(spi::catalog(is_assertion, &[&table, &name]))

@@ -15,15 +15,9 @@ use crate::pg::binder::{Binder, Expect, ROW};
 use crate::pg::error::attempt;
 use crate::pg::expr::{Contents, Expr};
 use crate::pg::relation::{Lock, Relation};
-use crate::pg::session::{
-    with_path, {self},
-};
-use crate::pg::{
-    Oid, keys, names, spi, {self},
-};
-use crate::rule::{
-    Events, Filter, Properties, Request, Role, Subject, {self},
-};
+use crate::pg::session::{self, with_path};
+use crate::pg::{self, Oid, keys, names, spi};
+use crate::rule::{self, Events, Filter, Properties, Request, Role, Subject};
 
 /// Stable functions that nonetheless run SQL text or read whole schemas.
 const RUNS_SQL: [&str; 7] = [

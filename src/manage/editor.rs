@@ -17,9 +17,7 @@ use crate::error::Error;
 use crate::forms;
 use crate::pg::error::{OrRaise, attempt};
 use crate::pg::layout::Layout;
-use crate::pg::relation::{
-    Lock, Relation, {self},
-};
+use crate::pg::relation::{self, Lock, Relation};
 use crate::pg::{Oid, spi};
 use crate::rule::Index;
 use crate::rule::drift::DRIFT;

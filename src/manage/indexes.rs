@@ -5,9 +5,7 @@ use crate::catalog::table::Table;
 use crate::check::trees::Trees;
 use crate::citus;
 use crate::pg::expr::Expr;
-use crate::pg::index::{
-    KeyIndex, {self},
-};
+use crate::pg::index::{self, KeyIndex};
 use crate::pg::relation::{Lock, Relation};
 use crate::pg::session::{with_fixed_syntax, with_path};
 use crate::pg::{Oid, names, spi};

@@ -3,11 +3,11 @@
 use super::advice;
 use super::editor::Editor;
 use crate::catalog::triggers::Stored;
-use crate::check::Check;
 use crate::check::compiled::Compiled;
 use crate::check::queries::Purpose;
 use crate::check::search::Site;
 use crate::check::trees::Trees;
+use crate::check::{Check, sql};
 use crate::error::{Error, SqlState};
 use crate::forms;
 use crate::pg::error::attempt;
@@ -133,8 +133,8 @@ fn emptied_groups(check: &Check, compiled: &Compiled, trees: &Trees) {
     // ROLLUP gives a row for the group of no rows.
     let query = || {
         let (condition, keys) =
-            (&compiled.terms[compiled.keys().len()].sql, crate::check::sql::list(compiled.keys()));
-        let from = crate::check::sql::from(compiled, &check.table.sql, Some("false"));
+            (&compiled.terms[compiled.keys().len()].sql, sql::list(compiled.keys()));
+        let from = sql::from(compiled, &check.table.sql, Some("false"));
         format!(
             "SELECT count(*) FROM (SELECT {from} GROUP BY ROLLUP (({keys})) HAVING NOT ({condition})) failing"
         )

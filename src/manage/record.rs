@@ -1,5 +1,7 @@
 //! Telling the catalog what a check depends on, and which writes it need not hear of.
 
+use std::rc::Rc;
+
 use crate::catalog::definition::Definition;
 use crate::catalog::store;
 use crate::catalog::table::Table;
@@ -8,7 +10,6 @@ use crate::check::trees::Trees;
 use crate::forms;
 use crate::pg::Oid;
 use crate::rule::Role;
-use std::rc::Rc;
 
 /// `trees` are `None` for a check that could not be bound.
 pub fn record(table: Oid, definition: &Definition, trees: Option<&Trees>) {

@@ -18,9 +18,7 @@ use crate::pg::binder::ROW;
 use crate::pg::error::{OrRaise, attempt_only, rolled_back};
 use crate::pg::layout::Layout;
 use crate::pg::names::quote;
-use crate::pg::relation::{
-    Lock, Relation, {self},
-};
+use crate::pg::relation::{self, Lock, Relation};
 use crate::pg::session::{search_path, with_fixed_syntax};
 use crate::pg::{Oid, spi};
 

@@ -8,9 +8,7 @@ use crate::check::Check;
 use crate::engine::plan;
 use crate::error::{Error, SqlState};
 use crate::pg::error::rolled_back;
-use crate::pg::relation::{
-    Lock, Relation, {self},
-};
+use crate::pg::relation::{self, Lock, Relation};
 use crate::pg::{Oid, names, spi};
 use crate::rule::{Index, OnFailure, Subject};
 

@@ -14,7 +14,7 @@ use crate::check::sample::Sampler;
 use crate::error::{Error, SqlState};
 use crate::pg::binder::ROW;
 use crate::pg::layout::{Column, Layout};
-use crate::pg::query::{Snapshot, input_name};
+use crate::pg::query::{Inputs, Snapshot, input_name};
 use crate::pg::store::Rows;
 use crate::pg::trigger::Event;
 use crate::pg::versions::OLD_ROW;
@@ -168,7 +168,7 @@ impl Queries<'_> {
         (input, snapshot): (&Rows, Snapshot),
         mut handle: impl FnMut(u64),
     ) {
-        let analyse = |inputs: crate::pg::query::Inputs| {
+        let analyse = |inputs: Inputs| {
             let sql = self.check.resolving(|_| sql());
             self.check.analyse(|| sql, inputs)
         };

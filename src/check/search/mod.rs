@@ -13,7 +13,7 @@ pub use walk::PartReach;
 
 use super::Check;
 use super::totals::Totals;
-use crate::affected::{Edge, End, Harm, Plan, Source};
+use crate::affected::{Edge, End, Harm, Node, Plan, Source, query};
 use crate::catalog::definition::Definition;
 use crate::catalog::table::Table;
 use crate::pg::Oid;
@@ -104,7 +104,7 @@ impl Search {
         let mut parts = Vec::new();
         for described in violations.describe() {
             let plan = Plan::new(&described.select);
-            let mut store = |node: &crate::affected::Node| match &node.source {
+            let mut store = |node: &Node| match &node.source {
                 Source::Table { table, columns, .. } => {
                     let make = || Rc::new(Table::plain(Oid::from_u32(table.relation)));
                     let table = Rc::clone(tables.entry(table.relation).or_insert_with(make));
@@ -152,7 +152,7 @@ impl Search {
         Self { violations, parts, is_mutable, fingerprint: fingerprint.finish() }
     }
 
-    pub fn sites(&self) -> impl Iterator<Item = (Site, &crate::affected::query::Table)> {
+    pub fn sites(&self) -> impl Iterator<Item = (Site, &query::Table)> {
         self.parts.iter().enumerate().flat_map(|(part, Part { plan, .. })| {
             let nodes = plan.nodes.iter().enumerate();
             nodes.filter_map(move |(node, each)| Some((Site { part, node }, each.table()?)))

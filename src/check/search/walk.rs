@@ -19,8 +19,9 @@ use crate::error::{Error, SqlState};
 use crate::pg::layout::Adapter;
 use crate::pg::lock::Mode;
 use crate::pg::moment::Moment;
-use crate::pg::query::{Snapshot, input_name};
+use crate::pg::query::{Inputs, Snapshot, input_name};
 use crate::pg::relation::{self, Lock, Relation};
+use crate::pg::row::Row;
 use crate::pg::session;
 use crate::pg::store::Rows;
 use crate::rule::OnFailure;
@@ -392,7 +393,7 @@ impl<'a> Walker<'a> {
         }
         let (part, edge, from) = (self.part, step.edge(self.part), step.end.other());
         let (store, mut found) = (&part.stores[step.node(part)], None);
-        let mut keep = |row: crate::pg::row::Row| {
+        let mut keep = |row: Row| {
             found.get_or_insert_with(|| Rows::new(&store.layout)).push_columns(row, &store.columns);
         };
         if let Some(sql) =
@@ -418,9 +419,8 @@ impl<'a> Walker<'a> {
             let moment = self.moment();
             let variant = step.variant().map(|variant| (self.index as u64) << 32 | variant);
             let purpose = variant.map_or(Purpose::Once, |variant| STEP.variant(variant));
-            let analyse = |inputs: crate::pg::query::Inputs| {
-                self.check.analyse(|| step.sql(part, 0, &store.columns), inputs)
-            };
+            let analyse =
+                |inputs: Inputs| self.check.analyse(|| step.sql(part, 0, &store.columns), inputs);
             during(moment.as_deref(), || {
                 self.check.look_up(purpose, analyse, &[&step.given], self.snapshot, &mut |row| {
                     keep(row);

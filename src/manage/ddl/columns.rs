@@ -1,9 +1,7 @@
 //! Changes to the columns, the owner or the schema of a table that checks use.
 
 use super::rewrite;
-use crate::catalog::quarantine::{
-    Follower, {self},
-};
+use crate::catalog::quarantine::{self, Follower};
 use crate::catalog::store;
 use crate::catalog::table::Table;
 use crate::engine::pending;

@@ -11,12 +11,8 @@ use crate::manage::pins::{Leaver, leave};
 use crate::manage::shards;
 use crate::pg::event::Ddl;
 use crate::pg::query::{Analysed, Snapshot};
-use crate::pg::relation::{
-    Lock, Relation, {self},
-};
-use crate::pg::spi::{
-    Parameter, Record, {self},
-};
+use crate::pg::relation::{self, Lock, Relation};
+use crate::pg::spi::{self, Parameter, Record};
 use crate::pg::{Oid, names, session};
 
 struct Dropped {

@@ -9,9 +9,7 @@ use crate::error::Error;
 use crate::forms;
 use crate::manage::editor::{align_tree, freeze, needs_of};
 use crate::manage::shards::{self, Due};
-use crate::pg::relation::{
-    Kind, Lock, Relation, {self},
-};
+use crate::pg::relation::{self, Kind, Lock, Relation};
 use crate::pg::{Oid, spi};
 use crate::rule::Index;
 

@@ -11,6 +11,7 @@ use crate::citus::{self, Distribution, Spread};
 use crate::error::Error;
 use crate::forms;
 use crate::manage::editor::{align_tree, needs};
+use crate::manage::pins;
 use crate::manage::record::record;
 use crate::pg::error::attempt;
 use crate::pg::relation::{Lock, Relation, owner_of};
@@ -48,7 +49,7 @@ pub fn note_readers(table: Oid) {
 
 /// For a local table that is about to become a shard, under a shell with its name.
 pub fn before_replacement(table: Oid) {
-    if crate::manage::pins::is_pinned(table) {
+    if pins::is_pinned(table) {
         refuse_pinned(&names::relation(table).unwrap_or_default());
     }
     if owner_of(table).is_some_and(session::acts_as) {

@@ -9,7 +9,7 @@ use crate::affected::query::{Comparison, Equality, KeyType, Method, Side, Test};
 use crate::pg::index::same_equality;
 use crate::pg::nodes::{cast, items, without_relabel};
 use crate::pg::text::from_server;
-use crate::pg::{self, keys, names};
+use crate::pg::{self, keys, names, row};
 
 /// The value of an integer constant, which may have been cast to bigint.
 pub unsafe fn integer(node: *mut Node) -> Option<i64> {
@@ -38,8 +38,7 @@ pub unsafe fn sign(node: *mut Node) -> Option<std::cmp::Ordering> {
             cast::<sys::Const>(call.map_or(node, |call| items(call.args)[0]), NodeTag::T_Const)?;
         let is_number =
             !constant.constisnull && super::summary::is_exact(std::ptr::from_mut(constant).cast());
-        let text =
-            is_number.then(|| crate::pg::row::print(constant.constvalue, constant.consttype))?;
+        let text = is_number.then(|| row::print(constant.constvalue, constant.consttype))?;
         // A tiny number would be read as 0.
         let is_zero = text.chars().all(|char| "0.".contains(char));
         text.parse::<f64>().ok().filter(|number| is_zero || *number != 0.0)?.partial_cmp(&0.0)

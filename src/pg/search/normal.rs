@@ -10,6 +10,7 @@ use pgrx::pg_sys::BoolExprType::{AND_EXPR, NOT_EXPR, OR_EXPR};
 use pgrx::pg_sys::{self as sys, Node, NodeTag, RTEKind, RangeTblEntry, SubLinkType};
 
 use super::compare;
+use crate::pg::is_built_in;
 use crate::pg::nodes::{
     allocate, cast, combine, contains, copy, items, list_of, map_operands, null_test, operands,
     rewrite, walk,
@@ -416,7 +417,7 @@ unsafe fn count_as_exists(node: *mut Node) -> Option<*mut Node> {
         let is_count = count.aggfnoid.to_u32() == sys::F_COUNT_ && count.aggfilter.is_null();
         if !is_count
             || !is_plain(&sys::Query { hasAggs: false, ..*query })
-            || !crate::pg::is_built_in(test.opno)
+            || !is_built_in(test.opno)
         {
             return None;
         }

@@ -7,6 +7,7 @@ use crate::pg::nodes::{cast, contains, copy, items, list_of, walk};
 use crate::pg::null_safe::is_grouped;
 use crate::pg::relation::{Lock, Relation};
 use crate::pg::session;
+use crate::pg::sys::group_expressions;
 use crate::pg::text::{from_server, optional};
 
 /// No format would show more.
@@ -88,8 +89,7 @@ unsafe fn column_of(query: &sys::Query, value: *mut Node) -> Option<Named> {
             items::<RangeTblEntry>(query.rtable)[var.varno as usize - 1],
             var.varattno as usize - 1,
         );
-        if let Some(grouped) = items::<Node>(crate::pg::sys::group_expressions(&*entry)).get(index)
-        {
+        if let Some(grouped) = items::<Node>(group_expressions(&*entry)).get(index) {
             return column_of(query, *grouped);
         }
         let origin = match (*entry).rtekind {

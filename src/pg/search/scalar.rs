@@ -8,9 +8,11 @@ use pgrx::pg_sys::{self as sys, Node, NodeTag, RTEKind, RangeTblEntry, Var};
 use super::compare;
 use crate::affected::query::{Expr, Scalar};
 use crate::affected::{Column, Term};
-use crate::pg::nodes::{allocate, cast, contains, copy, items, list_of, operands, rewrite, walk};
+use crate::pg::nodes::{
+    allocate, cast, contains, copy, items, list_of, operands, rewrite, walk, without_relabel,
+};
 use crate::pg::text::from_server;
-use crate::pg::{keys, sys as port};
+use crate::pg::{expr, keys, sys as port};
 
 /// The queries around an expression, outermost first. An entry's number is its query's plus its index.
 #[derive(Default)]
@@ -72,8 +74,7 @@ impl Levels {
             let tests = tests.map(|test| compare::test(test, &|side| self.term(side)));
             let null_test = cast::<sys::NullTest>(node, NodeTag::T_NullTest)
                 .filter(|test| test.nulltesttype == sys::NullTestType::IS_NULL && !test.argisrow);
-            let is_column =
-                |value| (*crate::pg::nodes::without_relabel(value)).type_ == NodeTag::T_Var;
+            let is_column = |value| (*without_relabel(value)).type_ == NodeTag::T_Var;
             Some(Expr::Scalar(Box::new(Scalar {
                 term: self.term(node),
                 is_immutable: !sys::contain_mutable_functions(node),
@@ -142,7 +143,7 @@ impl Levels {
         unsafe {
             walk(node, |node, _| {
                 if let Some(var) = cast::<Var>(node, NodeTag::T_Var) {
-                    crate::pg::expr::note(&mut columns, self.column(var));
+                    expr::note(&mut columns, self.column(var));
                 }
                 true
             });
