@@ -16,16 +16,22 @@ impl SqlState {
     pub const NOT_NULL_VIOLATION: Self = Self(*b"23502");
     pub const UNIQUE_VIOLATION: Self = Self(*b"23505");
     pub const CHECK_VIOLATION: Self = Self(*b"23514");
+    pub const READ_ONLY: Self = Self(*b"25006");
     pub const STILL_NEEDED: Self = Self(*b"2BP01");
     pub const TRIGGER_PROTOCOL: Self = Self(*b"39P01");
     pub const SERIALIZATION_FAILURE: Self = Self(*b"40001");
     pub const DEADLOCK: Self = Self(*b"40P01");
     pub const NO_PRIVILEGE: Self = Self(*b"42501");
     pub const SYNTAX: Self = Self(*b"42601");
+    pub const INVALID_NAME: Self = Self(*b"42602");
+    pub const DUPLICATE_COLUMN: Self = Self(*b"42701");
     pub const UNDEFINED_COLUMN: Self = Self(*b"42703");
     pub const UNDEFINED_OBJECT: Self = Self(*b"42704");
     pub const DUPLICATE_OBJECT: Self = Self(*b"42710");
+    pub const AMBIGUOUS: Self = Self(*b"42725");
+    pub const GROUPING_ERROR: Self = Self(*b"42803");
     pub const DATATYPE_MISMATCH: Self = Self(*b"42804");
+    pub const WRONG_OBJECT_TYPE: Self = Self(*b"42809");
     pub const UNDEFINED_FUNCTION: Self = Self(*b"42883");
     pub const UNDEFINED_TABLE: Self = Self(*b"42P01");
     pub const DUPLICATE_TABLE: Self = Self(*b"42P07");
@@ -36,7 +42,6 @@ impl SqlState {
     pub const WRONG_STATE: Self = Self(*b"55000");
     pub const IN_USE: Self = Self(*b"55006");
     pub const LOCK_TIMEOUT: Self = Self(*b"55P03");
-    pub const INTERNAL: Self = Self(*b"XX000");
 
     pub fn in_class(self, class: &str) -> bool {
         self.0.starts_with(class.as_bytes())
@@ -126,6 +131,11 @@ impl Error {
     pub fn hint(mut self, hint: impl Into<String>) -> Self {
         self.hint = Some(hint.into());
         self
+    }
+
+    /// For what the SQL of an earlier release lacks.
+    pub fn hint_update(self) -> Self {
+        self.hint("Run ALTER EXTENSION croft_checks UPDATE.")
     }
 
     /// Adds the known name closest to a misspelt one, if any is close.

@@ -25,7 +25,7 @@ pub static ERROR_FORMAT: GucSetting<ErrorFormat> =
     GucSetting::<ErrorFormat>::new(ErrorFormat::Text);
 pub static MESSAGE_LEVEL: GucSetting<MessageLevel> =
     GucSetting::<MessageLevel>::new(MessageLevel::Notice);
-pub static SAMPLE_ROWS: GucSetting<i32> = GucSetting::<i32>::new(20);
+static SAMPLE_ROWS: GucSetting<i32> = GucSetting::<i32>::new(20);
 pub static QUARANTINE: GucSetting<bool> = GucSetting::<bool>::new(true);
 pub static FAILURE_LOG_SIZE: GucSetting<i32> = GucSetting::<i32>::new(10_000);
 pub static TRACK_TIMING: GucSetting<bool> = GucSetting::<bool>::new(false);
@@ -96,6 +96,10 @@ pub fn install() {
         GucFlags::NO_SHOW_ALL | GucFlags::DISALLOW_IN_FILE,
     );
     settings::reserve_prefix(c"croft_checks");
+}
+
+pub fn sample_rows() -> usize {
+    SAMPLE_ROWS.get().unsigned_abs() as usize
 }
 
 pub fn open_loads() -> Vec<Oid> {

@@ -11,7 +11,7 @@ use crate::rule::drift::LONGEST_BASELINE;
 pub fn open() -> Result<Baselines> {
     Baselines::open().ok_or_else(|| {
         Error::new(SqlState::WRONG_STATE, "drift needs a later version of croft_checks")
-            .hint("Run ALTER EXTENSION croft_checks UPDATE.")
+            .hint_update()
     })
 }
 
@@ -101,7 +101,7 @@ pub fn restore(of: &QualifiedName, pin_owner: Option<&str>, name: &str, levels: 
     let levels: Vec<String> =
         spi::catalog(finite, &[&levels]).iter().map(|it| it.text(0).to_owned()).collect();
     let Some(owner) = pin_owner else {
-        if let Some(table) = names::find_relation(&of.schema, &of.name) {
+        if let Some(table) = of.find() {
             require_owner(table);
             replace(table, name, &levels);
         }

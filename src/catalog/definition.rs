@@ -3,7 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
-use crate::rule::{EXPRESSION, Events, Options, Request, Rule, word_at};
+use crate::pg::relation::Relation;
+use crate::pg::{Oid, names};
+use crate::rule::drift::DRIFT;
+use crate::rule::{EXPRESSION, Events, Options, Properties, Request, Rule, word_at};
 
 pub const FORMAT: u32 = 2;
 
@@ -36,6 +39,10 @@ impl Bound {
         self.rule.form != EXPRESSION
     }
 
+    pub fn is_drift(&self) -> bool {
+        self.rule.form == DRIFT
+    }
+
     pub fn same_rule_as(&self, other: &Self) -> bool {
         self.rule == other.rule
             && self.filter == other.filter
@@ -60,6 +67,17 @@ impl Bound {
 pub struct QualifiedName {
     pub schema: String,
     pub name: String,
+}
+
+impl QualifiedName {
+    pub fn of(relation: &Relation) -> Self {
+        Self { schema: relation.schema(), name: relation.name() }
+    }
+
+    /// The relation that has this name now. No lock is taken.
+    pub fn find(&self) -> Option<Oid> {
+        names::find_relation(&self.schema, &self.name)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -169,6 +187,20 @@ impl Definition {
 
     pub fn is_on_changes(&self) -> bool {
         self.bound.events.is_some()
+    }
+
+    /// Whether the rows at rest in a table can neither pass nor fail it. `form` is its own.
+    pub fn judges_only_writes(&self, form: &Properties) -> bool {
+        form.is_batch_form() || self.is_on_changes()
+    }
+
+    /// While it waits for a pinned name it must not be bound: whatever has that name is not the
+    /// pin's table.
+    pub fn require_not_waiting(&self) -> Result<()> {
+        match &self.incomplete {
+            Some(why) if !self.awaits.is_empty() => Err(Error::invalid(why)),
+            _ => Ok(()),
+        }
     }
 
     /// As it is once its rows are known to pass.

@@ -13,3 +13,11 @@ pub mod store;
 pub mod table;
 pub mod timescale;
 pub mod triggers;
+
+use crate::pg::spi;
+
+/// False while this library runs under the SQL of 0.1.0.
+pub fn is_updated() -> bool {
+    let sql = "SELECT FROM pg_extension WHERE extname = 'croft_checks' AND extversion = '0.1.0'";
+    spi::catalog(sql, &[]).is_empty()
+}

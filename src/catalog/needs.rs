@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 
+use super::is_updated;
 use crate::pg::Oid;
 use crate::pg::expr::Expr;
 use crate::pg::spi::{self, Record};
@@ -48,10 +49,8 @@ impl Need {
 
     /// What to look for in the catalog. Rows that 0.1.0 wrote stay as they are until the update.
     pub fn spellings(&self) -> Vec<String> {
-        let outdated =
-            "SELECT FROM pg_extension WHERE extname = 'croft_checks' AND extversion = '0.1.0'";
         let (spelling, unquoted) = (self.spelling(), self.unquoted());
-        if spelling != unquoted && !spi::catalog(outdated, &[]).is_empty() {
+        if spelling != unquoted && !is_updated() {
             vec![spelling, unquoted]
         } else {
             vec![spelling]

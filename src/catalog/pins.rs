@@ -99,7 +99,7 @@ pub fn hold(table: &Relation) {
 
 /// For a table that has the trigger.
 pub fn record(table: &Relation) {
-    let name = QualifiedName { schema: table.schema(), name: table.name() };
+    let name = QualifiedName::of(table);
     baselines::take_from_pin(&name, table.owner());
     spi::catalog(
         "WITH outdated AS (

@@ -1,9 +1,9 @@
 //! Writing a definition to its trigger and to `croft.catalog`, and asking the catalog.
 
-use super::baselines;
 use super::definition::{Definition, FORMAT};
 use super::needs::{Dependencies, Need};
 use super::triggers::Stored;
+use super::{baselines, is_updated};
 use crate::citus;
 use crate::failures::counters;
 use crate::pg::expr::{Contents, Expr};
@@ -65,10 +65,7 @@ pub fn record(table: Oid, definition: &Definition, expressions: &[&Expr]) {
     }
     let reads = contents.relations;
     let watches = if definition.options.guard { reads.clone() } else { Vec::new() };
-    let quarantine = definition
-        .quarantine
-        .iter()
-        .filter_map(|table| names::find_relation(&table.schema, &table.name));
+    let quarantine = definition.quarantine.iter().filter_map(|name| name.find());
     let required: Vec<Oid> = quarantine.chain([table]).chain(reads.iter().copied()).collect();
     let (index, role) = (definition.index.as_deref(), definition.options.for_role.as_deref());
     let Dependencies { needs, relations, names_objects } = Dependencies::of(expressions, &required);
@@ -219,12 +216,6 @@ fn forget_totals(table: Oid, keep: &Vec<&str>) {
     );
 }
 
-/// False while this library runs under the SQL of 0.1.0.
-pub fn is_updated() -> bool {
-    let sql = "SELECT FROM pg_extension WHERE extname = 'croft_checks' AND extversion = '0.1.0'";
-    spi::catalog(sql, &[]).is_empty()
-}
-
 /// Takes no lock on the table.
 pub fn is_checked_or_watched(table: Oid) -> bool {
     let sql = "SELECT FROM croft.catalog
@@ -239,6 +230,11 @@ pub fn role_of(table: Oid, definition: &Definition) -> Option<Oid> {
                WHERE c.tbl = $1::oid AND c.name = $2";
     let recorded = oids(spi::catalog(sql, &[&table, &definition.name]));
     recorded.first().copied().or_else(|| names::find_role(name))
+}
+
+/// The check's `for_role`, under the name that the role has now.
+pub fn role_name(table: Oid, definition: &Definition) -> Option<String> {
+    role_of(table, definition).and_then(names::role).or(definition.options.for_role.clone())
 }
 
 pub fn oids(records: Vec<Record>) -> Vec<Oid> {

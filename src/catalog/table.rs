@@ -49,6 +49,16 @@ impl Table {
         Rc::new(table)
     }
 
+    pub fn with_checks(relation: &Relation) -> (Rc<Self>, Installed) {
+        let installed = Installed::read(relation);
+        (Self::new(relation, &installed), installed)
+    }
+
+    /// The same, under a reader's lock.
+    pub fn open(id: Oid) -> (Rc<Self>, Installed) {
+        Self::with_checks(&Relation::open(id, Lock::Read))
+    }
+
     /// For a table whose checks do not matter.
     pub fn plain(id: Oid) -> Self {
         Self::describe(&Relation::open(id, Lock::Read))
@@ -121,6 +131,10 @@ impl Table {
             _ => "NULL::pg_catalog.int4".to_owned(),
         };
         self.layout.places.iter().map(item).collect()
+    }
+
+    pub fn key_columns(&self) -> Vec<&Column> {
+        self.key.iter().filter_map(|number| self.layout.column(*number)).collect()
     }
 
     /// `numbers` with 0, the whole row, spelled out as every column.

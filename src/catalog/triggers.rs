@@ -89,7 +89,7 @@ pub fn is_ours(trigger: &Trigger) -> bool {
     our_function(trigger.function).is_some() || has_our_name(&trigger.name)
 }
 
-pub fn has_our_name(trigger: &str) -> bool {
+fn has_our_name(trigger: &str) -> bool {
     trigger.trim_start_matches("zz_").starts_with("croft_check")
 }
 

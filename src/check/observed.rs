@@ -35,7 +35,7 @@ pub struct Measure {
 
 /// Whether a failure that is found in `input` is sure to be shown with its values.
 pub fn are_wanted(input: Input) -> bool {
-    settings::SAMPLE_ROWS.get() > 0
+    settings::sample_rows() > 0
         && !matches!(
             input,
             Input::Table(Snapshot::Transaction) | Input::Changes { may_be_excused: true, .. }

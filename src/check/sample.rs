@@ -39,7 +39,7 @@ impl Sampler {
         Self {
             groups: false,
             observes: false,
-            limit: settings::SAMPLE_ROWS.get() as usize,
+            limit: settings::sample_rows(),
             fields: Vec::new(),
             filled: Vec::new(),
             sample: Sample::default(),
@@ -275,7 +275,7 @@ fn conceal_values(verdict: &mut Verdict, written: &[Oid]) {
         return;
     };
     let mut tables = label.reads.iter().chain([&label.table_id]).map(|table| Oid::from_u32(*table));
-    let may_see = settings::SAMPLE_ROWS.get() > 0
+    let may_see = settings::sample_rows() > 0
         && (!label.runs_user_code || session::acts_as(Oid::from_u32(label.owner)))
         && !written.iter().any(|table| session::row_security_applies(*table))
         && tables

@@ -33,8 +33,7 @@ pub fn vet(table: &Table, check: &Definition, form: &dyn Form, compiled: &Compil
         None => citus::distribution(relation),
     };
     let own = distribution(table.id);
-    let quarantine =
-        check.quarantine.iter().filter_map(|it| names::find_relation(&it.schema, &it.name));
+    let quarantine = check.quarantine.iter().filter_map(|it| it.find());
     let group = |of: Option<&Distribution>| of.map_or(0, |it| it.group);
     if let Some(apart) =
         quarantine.into_iter().find(|it| group(distribution(*it).as_ref()) != group(own.as_ref()))

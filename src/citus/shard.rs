@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use super::distribution::{Distribution, Spread, distribution, is_installed};
 use super::rewrite::with_shards;
 use crate::error::{Error, Result, SqlState};
-use crate::pg::relation::{Relation, owner_of};
+use crate::pg::relation::Relation;
 use crate::pg::{Backend, Oid, names, session, spi};
 
 pub struct Shard {
@@ -182,9 +182,7 @@ pub fn remember_group(shard: &Relation, groups: &Groups) {
     let member = |(schema, table, shards): &(String, String, Vec<String>)| {
         // A reference table has one shard for all.
         let found = names::find_relation(schema, shards.get(place).or(shards.first())?)?;
-        owner_of(found)
-            .is_some_and(session::acts_as)
-            .then(|| (schema.clone(), table.clone(), found))
+        session::owns(found).then(|| (schema.clone(), table.clone(), found))
     };
     let group = groups.iter().filter_map(member).collect();
     NEW_GROUPS.with(|groups| groups.push(group));

@@ -5,7 +5,7 @@ use crate::check::Check;
 use crate::error::{Error, SqlState};
 use crate::report::{Scope, Verdict};
 
-pub fn is_fault_of_rows(check: &Check, error: &Error) -> bool {
+fn is_fault_of_rows(check: &Check, error: &Error) -> bool {
     let Ok(compiled) = check.compiled() else {
         return false;
     };
@@ -14,7 +14,7 @@ pub fn is_fault_of_rows(check: &Check, error: &Error) -> bool {
     // they can mean.
     let runs_no_query = !compiled.runs_user_code && !compiled.contents.has_subquery;
     let is_bad_text =
-        [SqlState::SYNTAX, SqlState(*b"42602"), SqlState::UNDEFINED_TABLE, SqlState::TOO_DEEP];
+        [SqlState::SYNTAX, SqlState::INVALID_NAME, SqlState::UNDEFINED_TABLE, SqlState::TOO_DEEP];
     error.code.blames_data() || (runs_no_query && is_bad_text.contains(&error.code))
 }
 

@@ -10,14 +10,14 @@ use crate::pg::query::{Snapshot, input_name};
 use crate::pg::relation::{self, Lock};
 use crate::pg::store::Rows;
 use crate::pg::{session, spi};
-use crate::settings::SAMPLE_ROWS;
+use crate::settings::sample_rows;
 
 const KEPT: &str = "croft_kept";
 
 /// Call it as the writer, when the rows set aside are not in the table.
 pub fn warning(check: &Check, set_aside: &Rows) -> Option<Error> {
     let table = &check.table;
-    let key: Vec<&Column> = table.key.iter().filter_map(|it| table.layout.column(*it)).collect();
+    let key = table.key_columns();
     if key.is_empty() || !may_have_deleted(check) {
         return None;
     }
@@ -45,7 +45,7 @@ pub fn warning(check: &Check, set_aside: &Rows) -> Option<Error> {
     };
     let may_see = table.key.iter().all(|column| session::may_select(table.id, *column))
         && !session::row_security_applies(table.id);
-    let room = if may_see { SAMPLE_ROWS.get().unsigned_abs() as usize } else { 0 };
+    let room = if may_see { sample_rows() } else { 0 };
     let (mut lost, mut shown) = (0, Vec::new());
     check.query(Purpose::Once, query, &[&deleted], Snapshot::Latest, &mut |row| {
         lost += 1;
@@ -72,7 +72,7 @@ pub fn warning(check: &Check, set_aside: &Rows) -> Option<Error> {
     };
     let message =
         format!("{} has lost rows: this transaction deleted {what} quarantined{keys}", table.name);
-    Some(Error::new(SqlState(*b"01000"), message).hint(
+    Some(Error::new(SqlState::WARNING, message).hint(
         "Repair and replay them. To keep the last good row, load by upsert or MERGE under quarantine_updates.",
     ))
 }

@@ -227,9 +227,7 @@ pub(super) fn take() -> Vec<Work> {
             of_check.iter().filter_map(|key| take_change(*key, check.as_deref())).collect();
         works.extend(
             check
-                .filter(|check| {
-                    !check.properties().is_batch_form() && !check.definition.is_on_changes()
-                })
+                .filter(|check| !check.definition.judges_only_writes(check.properties()))
                 .map(|check| Work { check, changes }),
         );
     }

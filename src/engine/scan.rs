@@ -17,7 +17,7 @@ use crate::pg::query::{Analysed, Snapshot};
 use crate::pg::session::with_path;
 use crate::pg::store::Rows;
 use crate::report::{Finding, Occasion, Scope, Verdict};
-use crate::settings::SAMPLE_ROWS;
+use crate::settings::sample_rows;
 
 /// An audit reads the transaction's snapshot, as a query of the caller's would.
 pub fn snapshot(occasion: Occasion) -> Snapshot {
@@ -52,8 +52,7 @@ fn in_one_pass(rules: &RowRules, occasion: Occasion) -> Vec<Verdict> {
     };
     let (mut failing, mut checked) = (vec![0; checks.len()], vec![0; checks.len()]);
     // Sampling needs subtransactions, which a parallel query forbids, so rows wait here for it.
-    let (examples, room) =
-        (Rows::new(&first.table.layout), u64::from(SAMPLE_ROWS.get().unsigned_abs()));
+    let (examples, room) = (Rows::new(&first.table.layout), sample_rows() as u64);
     let scanned = first.query_with(
         purpose,
         || format!("{} {from} WHERE {wanted}", sql::select_rows(first)),

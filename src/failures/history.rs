@@ -6,7 +6,7 @@ use super::spool::{Kind, Line};
 use super::{address, now, send};
 use crate::pg::{Backend, transaction};
 use crate::report::{Cell, Verdict};
-use crate::settings::{FAILURE_LOG_SIZE, SAMPLE_ROWS};
+use crate::settings::{FAILURE_LOG_SIZE, sample_rows};
 
 /// A transaction with more sends them as it goes.
 const MOST_UNSENT: usize = 1000;
@@ -14,7 +14,7 @@ const MOST_UNSENT: usize = 1000;
 static UNSENT: Backend<Vec<Line>> = Backend::new(Vec::new());
 
 pub fn wants_values() -> bool {
-    FAILURE_LOG_SIZE.get() > 0 && SAMPLE_ROWS.get() > 0
+    FAILURE_LOG_SIZE.get() > 0 && sample_rows() > 0
 }
 
 /// Never fails and never waits. It reads no catalog, so it is safe after a caught error.

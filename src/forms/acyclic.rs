@@ -285,7 +285,7 @@ fn find_cycles(
     let verdict =
         Verdict::new(&check.label, Scope::Table, Finding::Cycles, failing.len() as u64, checked);
     let Some(cycle) =
-        failing.first().filter(|_| settings::SAMPLE_ROWS.get() > 0).map(|it| graph.cycle(*it))
+        failing.first().filter(|_| settings::sample_rows() > 0).map(|it| graph.cycle(*it))
     else {
         return verdict;
     };

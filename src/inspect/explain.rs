@@ -14,6 +14,11 @@ use crate::pg::relation::Lock;
 use crate::pg::trigger::Event;
 use crate::rule::{Cost, Index, quote_name};
 
+pub(super) const JOINED_ROWS: &str = "joined rows";
+pub(super) const WRITERS_OF_JOINED_ROWS: &str = "writers of rows that join to the same rows";
+pub(super) const WRITERS_OF_JOINED_TABLES: &str =
+    "writers of the tables that it joins without an equality";
+
 pub struct Line {
     pub name: String,
     pub written: Oid,
@@ -184,16 +189,14 @@ impl<'a> Write<'a> {
                 Cost::WHOLE_TABLE.waits_for
             }
             None => Cost::NOTHING.waits_for,
-            Some(_) if steps().all(|(edge, _)| !edge.keys.is_empty()) => {
-                "writers of rows that join to the same rows"
-            }
-            Some(_) => "writers of the tables that it joins without an equality",
+            Some(_) if steps().all(|(edge, _)| !edge.keys.is_empty()) => WRITERS_OF_JOINED_ROWS,
+            Some(_) => WRITERS_OF_JOINED_TABLES,
         };
         let cause = self.sites.iter().find_map(|site| plan(site).why_whole(site.node));
         let reads = match steps().next() {
             _ if cause.is_some() => Cost::WHOLE_TABLE.reads,
             None => Cost::OWN_ROWS.reads,
-            Some(_) => "joined rows",
+            Some(_) => JOINED_ROWS,
         };
         (Cost { reads, waits_for }, cause)
     }

@@ -1,6 +1,6 @@
 //! What each kind of write reads and waits for under a rule on changes.
 
-use super::Line;
+use super::explain::{JOINED_ROWS, Line, WRITERS_OF_JOINED_ROWS, WRITERS_OF_JOINED_TABLES};
 use crate::catalog::table::Table;
 use crate::check::Check;
 use crate::check::change::ChangeRule;
@@ -25,14 +25,14 @@ pub fn line(
     let reads = match is_judged {
         false => Cost::NOTHING.reads,
         true if event == Event::Truncate => Cost::WHOLE_TABLE.reads,
-        true if compiled.contents.has_subquery => "joined rows",
+        true if compiled.contents.has_subquery => JOINED_ROWS,
         true => Cost::OWN_ROWS.reads,
     };
     let waits_for = match untied {
         _ if locked.is_empty() => Cost::NOTHING.waits_for,
         _ if event == Event::Truncate => Cost::WHOLE_TABLE.waits_for,
-        Some(_) => "writers of the tables that it joins without an equality",
-        None => "writers of rows that join to the same rows",
+        Some(_) => WRITERS_OF_JOINED_TABLES,
+        None => WRITERS_OF_JOINED_ROWS,
     };
     let written = locked.iter().filter(|read| read.relation == table.id);
     let mut numbers: Vec<i16> = written.flat_map(|read| table.spell_out(&read.columns)).collect();

@@ -26,24 +26,23 @@ use crate::forms;
 use crate::manage::{bind, lifecycle, shards};
 use crate::pg::error::{OrRaise, catch, rolled_back};
 use crate::pg::query::Snapshot;
-use crate::pg::relation::{self, Lock, Relation};
+use crate::pg::relation::{Lock, Relation};
 use crate::pg::row::Row;
 use crate::pg::session::{self, search_path};
-use crate::pg::{Oid, names, spi};
+use crate::pg::{Oid, spi};
 use crate::report::{Scope, Verdict};
 use crate::rule::{self, Request};
 
 /// Disabled checks too: an audit is how one learns whether they could be enabled.
 fn checks_of(table: Oid) -> Vec<Rc<Check>> {
     let relation = table::open_root(table);
-    let installed = Installed::read(&relation);
-    let table = Table::new(&relation, &installed);
+    let (table, installed) = Table::with_checks(&relation);
     installed.checks.iter().map(|stored| forms::check(&table, stored)).collect()
 }
 
 pub fn audit(table: Oid, record: bool) -> Vec<Verdict> {
     let mut checks = checks_of(table);
-    checks.retain(|check| !check.properties().is_batch_form() && !check.definition.is_on_changes());
+    checks.retain(|check| !check.definition.judges_only_writes(check.properties()));
     let sharded = checks.first().map(|check| &check.table).filter(|it| it.distribution.is_some());
     let mut verdicts =
         sharded.map_or_else(|| existing::audit(&checks), |it| shards::audit(it, &checks));
@@ -63,24 +62,20 @@ pub fn audit(table: Oid, record: bool) -> Vec<Verdict> {
 pub fn audit_owned(record: bool) -> Vec<Verdict> {
     let if_still_there =
         |table| Relation::try_open(table, Lock::Read).map(|_| audit(table, record));
-    let tables = store::checked_tables().into_iter().filter(is_owned);
+    let tables = store::checked_tables().into_iter().filter(|table| session::owns(*table));
     tables.filter_map(|table| rolled_back(|| if_still_there(table))).flatten().collect()
 }
 
-fn is_owned(table: &Oid) -> bool {
-    relation::owner_of(*table).is_some_and(session::acts_as)
-}
-
 pub fn require_primary() {
-    if !spi::catalog("SELECT WHERE pg_is_in_recovery()", &[]).is_empty() {
-        Error::new(SqlState(*b"25006"), "cannot record an audit during recovery").raise();
+    if session::is_standby() {
+        Error::new(SqlState::READ_ONLY, "cannot record an audit during recovery").raise();
     }
 }
 
 pub fn reset_stats(table: Option<Oid>) {
     let tables = match table {
         Some(table) => vec![table::open_root(table).id()],
-        None => store::checked_tables().into_iter().filter(is_owned).collect(),
+        None => store::checked_tables().into_iter().filter(|table| session::owns(*table)).collect(),
     };
     for table in tables.into_iter().filter_map(|table| Relation::try_open(table, Lock::Read)) {
         series::reset_stats(table.id());
@@ -158,7 +153,7 @@ fn merge_by_check(verdicts: Vec<Verdict>) -> Vec<Verdict> {
 /// For its owner, a table's rules are vetted exactly as `add_check` would vet them.
 pub fn lint(relation: &Relation, requests: &[Request]) -> Vec<Result<()>> {
     let table = match session::acts_as(relation.owner()) && table::vet(relation).is_ok() {
-        true => Table::new(relation, &Installed::read(relation)),
+        true => Table::with_checks(relation).0,
         false => Table::for_caller(relation),
     };
     let path = search_path();
@@ -167,7 +162,7 @@ pub fn lint(relation: &Relation, requests: &[Request]) -> Vec<Result<()>> {
 
 /// Like [`lint`], for the table's owner. A rule whose tables cannot be guarded is invalid too.
 pub fn lint_with_guards(relation: &Relation, requests: &[Request]) -> Vec<Result<()>> {
-    let (table, path) = (Table::new(relation, &Installed::read(relation)), search_path());
+    let (table, path) = (Table::with_checks(relation).0, search_path());
     let vet = |request: &Request| {
         let definition = bind::define(&table, request, &path)?;
         if definition.options.guard {
@@ -219,9 +214,7 @@ pub fn export(table: Oid) -> Vec<Request> {
     checks.sort_by_key(|check| check.definition.position);
     let request = |Stored { definition, .. }: &Stored| {
         let mut request = as_exported(definition);
-        let options = &mut request.options;
-        options.for_role =
-            store::role_of(table, definition).and_then(names::role).or(options.for_role.take());
+        request.options.for_role = store::role_name(table, definition);
         request
     };
     checks.iter().map(request).collect()

@@ -7,9 +7,9 @@ use super::lifecycle::{edit, named};
 use crate::catalog::definition::{Bound, Definition};
 use crate::catalog::store;
 use crate::error::{Error, Result, SqlState};
+use crate::pg::Oid;
 use crate::pg::error::OrRaise;
 use crate::pg::session::{search_path, with_literal_style};
-use crate::pg::{Oid, names};
 use crate::rule::Request;
 
 /// `change` is given the check as it is, and answers what it is to be and whether to judge the table
@@ -18,8 +18,7 @@ pub fn alter(table: Oid, name: &str, change: impl FnOnce(Request) -> (Request, b
     let mut editor = edit(table);
     let old = named(&editor, name).definition;
     let mut request = Request { key: false, ..old.request() };
-    let renamed_role = store::role_of(table, &old).and_then(names::role);
-    request.options.for_role = renamed_role.or(request.options.for_role);
+    request.options.for_role = store::role_name(table, &old);
     let (mut request, as_load) = change(request);
     refuse_load(&editor, &request, as_load);
     request.is_form = old.bound.is_form() && request.rule.trim() == old.rule;

@@ -124,8 +124,7 @@ pub(super) fn install(
 pub(super) fn current(editor: &Editor) -> Vec<Definition> {
     let current = |Stored { definition, .. }: &Stored| {
         let mut definition = definition.clone();
-        let renamed = store::role_of(editor.table.id, &definition).and_then(names::role);
-        definition.options.for_role = renamed.or(definition.options.for_role.take());
+        definition.options.for_role = store::role_name(editor.table.id, &definition);
         definition
     };
     editor.installed.checks.iter().map(current).collect()
@@ -145,8 +144,7 @@ pub(super) fn has_judged_its_batches(stored: &Stored, action: Action) -> bool {
     let Stored { id, definition } = stored;
     let options = &definition.options;
     let tolerates = options.has_tolerance() && !options.on_failure.quarantines();
-    let by_batch = forms::of(definition).properties().is_batch_form()
-        || definition.is_on_changes()
+    let by_batch = definition.judges_only_writes(forms::of(definition).properties())
         || (tolerates && action == Action::Kept && definition.validated);
     by_batch && action != Action::Added && !txn::has_added(*id)
 }

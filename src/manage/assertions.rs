@@ -7,7 +7,7 @@ use crate::catalog::table::require_owner;
 use crate::error::{Error, Result, SqlState, shorten};
 use crate::pg::binder::relations_named;
 use crate::pg::error::attempt;
-use crate::pg::{self, Oid, names, relation, session, spi};
+use crate::pg::{self, Oid, names, session, spi};
 use crate::rule::{self, Request};
 
 const FORM: &str = "assertion";
@@ -23,7 +23,7 @@ pub fn rule(condition: &str) -> Result<String> {
 pub fn default_table(condition: &str) -> Result<Oid> {
     let text = rule::with_blank_comments(condition, pg::binder::has_standard_strings());
     let named = attempt(|| relations_named(&text)).map_err(super::bind::as_refusal)?;
-    let is_owned = |table: &&Oid| relation::owner_of(**table).is_some_and(session::acts_as);
+    let is_owned = |table: &&Oid| session::owns(**table);
     named.iter().find(is_owned).copied().ok_or_else(|| match named.is_empty() {
         true => Error::invalid("it names no table"),
         false => Error::new(SqlState::NO_PRIVILEGE, "it names no table that you own")
@@ -75,7 +75,7 @@ pub fn drop(name: &str, if_exists: bool, table: Option<Oid>) {
         _ => {
             let tables: Vec<String> = tables.into_iter().filter_map(names::relation).collect();
             Error::new(
-                SqlState(*b"42725"),
+                SqlState::AMBIGUOUS,
                 format!("several assertions are named \"{name}\": on {}", tables.join(", ")),
             )
             .hint("Say which with tbl.")

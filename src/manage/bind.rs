@@ -57,7 +57,7 @@ pub fn define(table: &Rc<Table>, request: &Request, search_path: &[String]) -> R
     let options = options.settle(form.properties(), has_subquery, &forms::all()).map_err(refuse)?;
     form.vet_options(&bound.rule, &options).map_err(refuse)?;
     let mut definition = Definition::new(request, options, bound, session::literal_style());
-    definition.validated |= form.properties().is_batch_form() || definition.is_on_changes();
+    definition.validated |= definition.judges_only_writes(form.properties());
     if (citus::is_installed() || timescale::is_installed())
         && let Err(error) = Check::unstored(table, &definition, form).compiled()
         && error.code == SqlState::NOT_SUPPORTED

@@ -20,7 +20,6 @@ use crate::pg::layout::Layout;
 use crate::pg::relation::{self, Lock, Relation};
 use crate::pg::{Oid, spi};
 use crate::rule::Index;
-use crate::rule::drift::DRIFT;
 
 pub struct Editor {
     pub table: Rc<Table>,
@@ -35,9 +34,9 @@ pub struct Editor {
 impl Editor {
     /// The caller has locked the table against other edits.
     pub fn new(relation: &Relation) -> Self {
-        let installed = Installed::read(relation);
+        let (table, installed) = Table::with_checks(relation);
         Self {
-            table: Table::new(relation, &installed),
+            table,
             installed,
             watched: store::watched_by(relation.id()),
             lost_an_index: false,
@@ -99,7 +98,7 @@ impl Editor {
     pub fn reset_outdated_baseline(&self, old: Option<&Definition>, new: &Stored) {
         let measure = |check: &Definition| {
             let bound = &check.bound;
-            (bound.rule.form == DRIFT).then(|| (bound.rule.terms.clone(), bound.filter.clone()))
+            bound.is_drift().then(|| (bound.rule.terms.clone(), bound.filter.clone()))
         };
         if old.and_then(measure) != measure(&new.definition) {
             self.freeze();
@@ -137,7 +136,7 @@ impl Editor {
         };
         let mut check = self.installed.checks.remove(place);
         citus::drop_trigger(self.table.id, check.id);
-        if check.definition.bound.rule.form == DRIFT {
+        if check.definition.bound.is_drift() {
             baselines::discard(self.table.id, check.id);
         }
         self.lost_an_index |= check.definition.index.is_some();
@@ -222,7 +221,7 @@ fn align_watchers(root: Oid, repair: bool) {
     let watchers = citus::distribution(root).map(|_| store::watchers_of(root)).unwrap_or_default();
     let name = |watcher: Oid| {
         let watcher = Relation::try_open(watcher, Lock::Read)?;
-        Some(QualifiedName { schema: watcher.schema(), name: watcher.name() })
+        Some(QualifiedName::of(&watcher))
     };
     let (root, watchers) =
         (Relation::open(root, Lock::Read), watchers.into_iter().filter_map(name));

@@ -17,8 +17,7 @@ use crate::forms;
 use crate::pg::error::{OrRaise, attempt};
 use crate::pg::relation::{Lock, Relation};
 use crate::pg::session::search_path;
-use crate::pg::{Oid, names, spi};
-use crate::rule::drift::DRIFT;
+use crate::pg::{Oid, spi};
 
 /// The lock keeps other edits out. Writers go on until something is known to change.
 pub(super) fn edit(table: Oid) -> Editor {
@@ -79,7 +78,7 @@ fn look_up(editor: &Editor, name: &str) -> Option<Stored> {
             let names: Vec<&str> =
                 found.iter().map(|check| check.definition.name.as_str()).collect();
             Error::new(
-                SqlState(*b"42725"),
+                SqlState::AMBIGUOUS,
                 format!(
                     "several checks on {} have the rule \"{}\"",
                     editor.table.name,
@@ -170,11 +169,11 @@ pub fn reset_baseline(table: Oid, name: Option<&str>) {
     open_root(table);
     let editor = edit(table);
     let mut checks = select(&editor, name);
-    checks.retain(|check| check.definition.bound.rule.form == DRIFT);
+    checks.retain(|check| check.definition.bound.is_drift());
     if let Some(name) = name.filter(|_| checks.is_empty()) {
         let message =
             format!("check \"{}\" has no baseline: it is not a drift check", shorten(name));
-        Error::new(SqlState(*b"42809"), message).raise();
+        Error::new(SqlState::WRONG_OBJECT_TYPE, message).raise();
     }
     for check in checks {
         editor.freeze();
@@ -193,13 +192,10 @@ pub fn enable(table: Oid, name: Option<&str>, not_valid: bool) {
             definition = bind::redefine(&editor.table, definition).or_raise();
             refuse_supplanted(&editor, &definition, called);
         }
-        let renamed_role = store::role_of(table, &definition).and_then(names::role);
-        definition.options.for_role = renamed_role.or(definition.options.for_role);
+        definition.options.for_role = store::role_name(table, &definition);
         (definition.disabled, definition.validated) = (
             false,
-            !not_valid
-                || forms::of(&definition).properties().is_batch_form()
-                || definition.is_on_changes(),
+            !not_valid || definition.judges_only_writes(forms::of(&definition).properties()),
         );
         definition.options.allow_existing &= not_valid;
         checks.push(editor.save(definition));

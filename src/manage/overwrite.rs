@@ -31,8 +31,7 @@ pub struct Overwrite {
 impl Overwrite {
     pub fn new(table: &Rc<Table>, quarantine: &Relation) -> Self {
         let kept = Layout::of(quarantine);
-        let key: Vec<&Column> =
-            table.key.iter().filter_map(|it| table.layout.column(*it)).collect();
+        let key = table.key_columns();
         let equal = |it: &&Column| {
             kept.named(&it.name)?;
             sql::equal(&column_sql(THERE, it), &column_sql(ROW, it), it.type_id)

@@ -70,8 +70,7 @@ pub fn plan(
             && !has_judged_its_batches(&stored, action);
         let validates = !is_proven
             && definition.validated
-            && !definition.is_on_changes()
-            && !forms::of(&definition).properties().is_batch_form();
+            && !definition.judges_only_writes(forms::of(&definition).properties());
         let builds_index = action != Action::Kept && editor.lacks_index(&definition);
         editor.installed.checks.retain(|it| it.definition.name != definition.name);
         editor.installed.checks.push(stored);

@@ -84,8 +84,7 @@ struct Replay {
 
 impl Replay {
     fn new(relation: &Relation, upsert: bool) -> Self {
-        let installed = Installed::read(relation);
-        let table = Table::new(relation, &installed);
+        let (table, installed) = Table::with_checks(relation);
         let quarantine = quarantine::find(&table, &installed).or_raise();
         let kept = Layout::of(&quarantine);
         let columns = table

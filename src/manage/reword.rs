@@ -7,9 +7,6 @@ use crate::pg::binder::ROW;
 use crate::pg::spi;
 use crate::rule::word_at;
 
-const GROUPING_ERROR: SqlState = SqlState(*b"42803");
-const TYPE_MISMATCH: SqlState = SqlState(*b"42804");
-
 pub fn in_expression(mut error: Error, text: &str, table: &Table) -> Error {
     let word = word_at(text, error.position).unwrap_or_default();
     match error.code {
@@ -40,10 +37,10 @@ pub fn in_expression(mut error: Error, text: &str, table: &Table) -> Error {
         SqlState::SYNTAX if error.hint.is_none() => {
             error.hint("A rule is a condition like amount >= 0, or a form like not_null(email) or unique(a, b).")
         }
-        GROUPING_ERROR if error.message.contains("not allowed in WHERE") => Error::invalid(
+        SqlState::GROUPING_ERROR if error.message.contains("not allowed in WHERE") => Error::invalid(
             "an aggregate is allowed only in per_batch, drift, per_group, whole_table and subqueries",
         ),
-        TYPE_MISMATCH if error.message.contains("a check") => {
+        SqlState::DATATYPE_MISMATCH if error.message.contains("a check") => {
             error.message = error.message.replace("argument of a check", "it");
             error
         }
@@ -59,7 +56,7 @@ pub fn in_expression(mut error: Error, text: &str, table: &Table) -> Error {
 
 /// For what is found only when the rule's whole query is analysed.
 pub fn in_query(error: Error) -> Error {
-    let name = error.message.split('"').nth(1).filter(|_| error.code == GROUPING_ERROR);
+    let name = error.message.split('"').nth(1).filter(|_| error.code == SqlState::GROUPING_ERROR);
     match name.and_then(|name| name.strip_prefix(ROW)?.strip_prefix('.')) {
         Some(column) => Error::invalid(format!(
             "column \"{column}\" must be inside an aggregate, or be a key of per_group"

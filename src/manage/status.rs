@@ -9,7 +9,7 @@ use crate::engine::plan;
 use crate::error::{Error, SqlState};
 use crate::pg::error::rolled_back;
 use crate::pg::relation::{self, Lock, Relation};
-use crate::pg::{Oid, names, spi};
+use crate::pg::{Oid, names, session, spi};
 use crate::rule::{Index, OnFailure, Subject};
 
 pub struct Trouble {
@@ -104,8 +104,7 @@ fn rehearsal_error(check: &Check) -> Option<Error> {
     }
     let error = Check::rehearse(&check.table, &check.definition, check.form).err()?;
     // A standby refuses to read unlogged tables, which says nothing of the check.
-    let is_standby = || !spi::catalog("SELECT WHERE pg_is_in_recovery()", &[]).is_empty();
-    (error.code != SqlState::NOT_SUPPORTED || !is_standby()).then_some(error)
+    (error.code != SqlState::NOT_SUPPORTED || !session::is_standby()).then_some(error)
 }
 
 fn quarantine_trouble(check: &Check) -> Option<String> {

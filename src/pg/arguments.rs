@@ -141,6 +141,6 @@ pub fn undeclared(name: &str) -> ! {
         SqlState::WRONG_STATE,
         format!("this function is declared without its argument {name}"),
     )
-    .hint("Run ALTER EXTENSION croft_checks UPDATE.")
+    .hint_update()
     .raise()
 }

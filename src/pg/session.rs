@@ -7,6 +7,7 @@ use pgrx::pg_sys::{self as sys, Oid};
 
 use super::names;
 use super::nodes::oids;
+use super::relation::owner_of;
 use super::sys::unguarded;
 use super::text::{optional, to_server};
 
@@ -41,6 +42,11 @@ pub fn application_name() -> String {
 pub fn acts_as(role: Oid) -> bool {
     // SAFETY: a catalog lookup that accepts any OID.
     unsafe { sys::has_privs_of_role(current_user(), role) }
+}
+
+/// Whether the current user acts as the relation's owner. False if it is gone. No lock is taken.
+pub fn owns(relation: Oid) -> bool {
+    owner_of(relation).is_some_and(acts_as)
 }
 
 /// Membership as granted: being a superuser does not count.
@@ -92,6 +98,11 @@ pub fn row_security_applies(table: Oid) -> bool {
 pub fn is_replica_session() -> bool {
     // SAFETY: reads a global.
     unsafe { sys::SessionReplicationRole == sys::SESSION_REPLICATION_ROLE_REPLICA as c_int }
+}
+
+pub fn is_standby() -> bool {
+    // SAFETY: reads shared memory, which every backend has.
+    unsafe { sys::RecoveryInProgress() }
 }
 
 /// Whether the session is set up as every script of `pg_dump` and `pg_restore` begins.

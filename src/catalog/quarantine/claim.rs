@@ -24,10 +24,6 @@ const COMMENT_START: &str = "The quarantine of table ";
 /// dbt renames a table so while it builds the next, and drops it after the hooks have run.
 pub const DBT_BACKUP: &str = "__dbt_backup";
 
-fn id_of(name: &QualifiedName) -> Option<Oid> {
-    names::find_relation(&name.schema, &name.name)
-}
-
 /// `<table>_quarantine`, and then the same with a number.
 fn possible_name(table: &Table, number: u32) -> QualifiedName {
     let suffix = if number == 0 { "quarantine".to_owned() } else { format!("quarantine{number}") };
@@ -36,7 +32,7 @@ fn possible_name(table: &Table, number: u32) -> QualifiedName {
 
 fn free_name(table: &Table, schema: &str) -> QualifiedName {
     let name = |number| QualifiedName { schema: schema.to_owned(), ..possible_name(table, number) };
-    (0..).map(name).find(|name| id_of(name).is_none()).expect("the numbers do not run out")
+    (0..).map(name).find(|name| name.find().is_none()).expect("the numbers do not run out")
 }
 
 /// The tables whose checks name it. The first has the best claim: it is named for it, or is oldest.
@@ -48,7 +44,7 @@ pub fn users(name: &QualifiedName) -> Vec<Oid> {
                      AND definition #>> '{quarantine,schema}' = $3))
                ORDER BY (q.relnamespace, q.relname) <> (t.relnamespace, t.relname || '_quarantine'), t.oid";
     let users = |id: Oid| store::oids(spi::catalog(sql, &[&id, &name.name, &name.schema]));
-    id_of(name).map(users).unwrap_or_default()
+    name.find().map(users).unwrap_or_default()
 }
 
 fn other_users(table: &Table, name: &QualifiedName) -> Vec<Oid> {
@@ -57,7 +53,7 @@ fn other_users(table: &Table, name: &QualifiedName) -> Vec<Oid> {
 
 /// The name of the table that its comment gives it to.
 fn marked_for(name: &QualifiedName) -> Option<String> {
-    let comment = spi::catalog("SELECT obj_description($1::oid, 'pg_class')", &[&id_of(name)?]);
+    let comment = spi::catalog("SELECT obj_description($1::oid, 'pg_class')", &[&name.find()?]);
     comment[0].text(0).strip_prefix(COMMENT_START).map(str::to_owned)
 }
 
@@ -93,7 +89,7 @@ pub fn left_behind(table: &Table) -> QualifiedName {
 fn own(table: &Table, installed: &Installed) -> Option<QualifiedName> {
     let mut names = installed.checks.iter().filter_map(|check| check.definition.quarantine.clone());
     names.find(|name| {
-        id_of(name).is_some() && users(name).first().is_none_or(|user| *user == table.id)
+        name.find().is_some() && users(name).first().is_none_or(|user| *user == table.id)
     })
 }
 
@@ -103,11 +99,11 @@ pub fn provide(table: &Table, installed: &Installed) -> QualifiedName {
     let name = own(table, installed).unwrap_or_else(|| {
         let name = left_behind(table);
         // Keeps out another table that would adopt it at the same time.
-        id_of(&name).map(|id| Relation::try_open(id, Lock::Alter));
+        name.find().map(|id| Relation::try_open(id, Lock::Alter));
         reclaim_name(table, &name);
         adopt_or_create(table, name)
     });
-    if let Some(quarantine) = id_of(&name) {
+    if let Some(quarantine) = name.find() {
         citus::colocate(table.id, quarantine, "croft_id");
     }
     types::align(table, &name);
@@ -118,7 +114,7 @@ pub fn provide(table: &Table, installed: &Installed) -> QualifiedName {
 
 fn adopt_or_create(table: &Table, name: QualifiedName) -> QualifiedName {
     let name = if is_anothers(table, &name) { free_name(table, &table.schema) } else { name };
-    if id_of(&name).is_none() {
+    if name.find().is_none() {
         as_creator(table, || {
             create(table, &name);
             mark(table, &name);
@@ -178,7 +174,7 @@ pub fn keep_apart(id: Oid, definition: &mut Definition) -> bool {
     let (table, mut installed) = (Table::plain(id), Installed::read(&relation));
     let is_of_namesake = named.schema != table.schema
         && named.name == possible_name(&table, 0).name
-        && (id_of(&named).is_none() || names::find_relation(&named.schema, &table.name).is_some());
+        && (named.find().is_none() || names::find_relation(&named.schema, &table.name).is_some());
     if !is_of_namesake && other_users(&table, &named).is_empty() {
         return false;
     }

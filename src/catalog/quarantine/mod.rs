@@ -97,7 +97,7 @@ pub fn followers(relation: Oid) -> Vec<Follower> {
 }
 
 pub fn open(name: &QualifiedName) -> Option<Relation> {
-    Relation::try_open(names::find_relation(&name.schema, &name.name)?, Lock::Read)
+    Relation::try_open(name.find()?, Lock::Read)
 }
 
 /// The table's quarantine, which outlives its checks.
@@ -182,7 +182,7 @@ pub fn refuse_own_column_names(table: &Table) {
 pub fn refuse_column(table: &Table, name: &str) -> ! {
     let message =
         format!("column \"{name}\" of {} has a name that its quarantine table needs", table.name);
-    Error::new(SqlState(*b"42701"), message).raise()
+    Error::new(SqlState::DUPLICATE_COLUMN, message).raise()
 }
 
 fn sql_name(name: &QualifiedName) -> String {

@@ -20,7 +20,7 @@ use crate::pg::trigger::Event;
 use crate::pg::versions::OLD_ROW;
 use crate::pg::{names, transaction};
 use crate::report::{Finding, Scope, Verdict};
-use crate::settings::SAMPLE_ROWS;
+use crate::settings::sample_rows;
 
 static FAILING: PlanKey = PlanKey::new();
 static COUNTED: PlanKey = PlanKey::new();
@@ -187,7 +187,7 @@ impl Queries<'_> {
             (input, snapshot),
             |place| {
                 count += 1;
-                examples.extend((examples.len() < SAMPLE_ROWS.get() as usize).then_some(place));
+                examples.extend((examples.len() < sample_rows()).then_some(place));
             },
         );
         count

@@ -25,7 +25,7 @@ fn judges_deletes(root: Oid) -> bool {
 pub fn before_drop(tables: &[Oid]) -> Vec<Oid> {
     let mut judged = Vec::new();
     // A stranger must not hold up writers, or learn anything of the rows.
-    let is_own = |table: &&Oid| relation::owner_of(**table).is_some_and(session::acts_as);
+    let is_own = |table: &&Oid| session::owns(**table);
     for table in tables.iter().filter(|it| relation::is_partition(**it)).filter(is_own) {
         let lineage = lineage(*table);
         let [above @ .., _] = &lineage[..] else { continue };

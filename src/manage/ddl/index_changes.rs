@@ -7,7 +7,7 @@ use crate::error::{Error, SqlState};
 use crate::manage::editor::Editor;
 use crate::manage::indexes;
 use crate::pg::error::rolled_back;
-use crate::pg::relation::{self, Lock, Relation};
+use crate::pg::relation::{Lock, Relation};
 use crate::pg::{Oid, names, session, spi};
 
 /// A dropped index's table is among those that the command has locked.
@@ -59,7 +59,9 @@ pub fn make_way(table: Oid, name: &str) -> Option<Displaced> {
     let claimed =
         "SELECT name FROM croft.catalog WHERE tbl = $1::oid AND definition ->> 'index' = $2";
     let check = spi::catalog(claimed, &[&table, &name]).first()?.text(0).to_owned();
-    relation::owner_of(table).filter(|owner| session::acts_as(*owner))?;
+    if !session::owns(table) {
+        return None;
+    }
     let editor = Editor::new(&Relation::try_open(table, Lock::Alter)?);
     let definition = &editor.installed.named(&check)?.definition;
     let index = indexes::own(&editor.table, definition)?;
@@ -94,7 +96,7 @@ fn index_sql(index: Oid) -> String {
 pub fn vet_concurrent_drop(index: Oid) {
     let checked = "SELECT DISTINCT tbl FROM croft.catalog JOIN pg_index ON indrelid = tbl
                    WHERE indexrelid = $1::oid AND definition #> '{bound,rule}' ? 'unique'";
-    let is_owned = |table: &Oid| relation::owner_of(*table).is_some_and(session::acts_as);
+    let is_owned = |table: &Oid| session::owns(*table);
     for table in store::oids(spi::catalog(checked, &[&index])).into_iter().filter(is_owned) {
         // The rollback releases the locks, which the command would have to upgrade.
         let dependent = rolled_back(|| {

@@ -25,7 +25,7 @@ use crate::pg::error::rolled_back;
 use crate::pg::event::{Change, Command, Ddl, NewName, Subject};
 use crate::pg::names::find_relation;
 use crate::pg::relation::{Lock, Relation, owner_of};
-use crate::pg::session::acts_as;
+use crate::pg::session;
 use crate::pg::{Backend, Oid};
 use crate::rule::Rename;
 
@@ -129,11 +129,11 @@ pub fn before(ddl: &Ddl) {
             if let [Change::Detach { concurrently: true, .. }] = changes[..] {
                 return partitions::vet_concurrent_detach(table);
             }
-            if owner_of(table).is_some_and(acts_as) {
+            if session::owns(table) {
                 exceptions::forget(table, &changes);
             }
             let rebinds = changes.iter().any(|change| change.retypes() || change.reshapes());
-            if rebinds && owner_of(table).is_some_and(acts_as) {
+            if rebinds && session::owns(table) {
                 rewrite::prepare(rebound_tree(table, &changes), table, &changes);
             }
             notes.quarantines = quarantine::followers(table);

@@ -5,7 +5,7 @@ use crate::error::{Error, SqlState};
 use crate::manage::pins::{Leaver, arrive, leave};
 use crate::pg::event::{Command, Ddl, Subject};
 use crate::pg::relation::{Lock, Relation, owner_of};
-use crate::pg::session::acts_as;
+use crate::pg::session::{self, acts_as};
 use crate::pg::{Oid, spi};
 
 /// The pinned tables that a command would rename. Nobody else's command may hold up their writers.
@@ -13,7 +13,7 @@ fn pinned_subjects(ddl: &Ddl) -> Vec<Oid> {
     match ddl.command() {
         Command::Rename(Subject::Relation(table, _), _)
         | Command::Move(Subject::Relation(table, _), _) => {
-            let is_own = owner_of(table).is_some_and(acts_as);
+            let is_own = session::owns(table);
             pins::held_by(&[table]).iter().filter(|_| is_own).map(|held| held.0).collect()
         }
         Command::Rename(Subject::Schema(schema), _) => {

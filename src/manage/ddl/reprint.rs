@@ -7,7 +7,7 @@ use crate::catalog::definition::{Definition, QualifiedName};
 use crate::catalog::needs::Need;
 use crate::catalog::store;
 use crate::catalog::table::Table;
-use crate::catalog::triggers::{Installed, Stored};
+use crate::catalog::triggers::Stored;
 use crate::check::trees::Trees;
 use crate::error::{Error, Result, SqlState};
 use crate::forms;
@@ -83,8 +83,7 @@ fn capture_in(subject: Subject, reach: Reach, chosen: impl Fn(Oid, &str) -> bool
     let candidates = reach.checks();
     let meanings = |rows: &[&Record]| {
         let relation = Relation::try_open(rows[0].oid(0), Lock::Read)?;
-        let installed = Installed::read(&relation);
-        let table = Table::new(&relation, &installed);
+        let (table, installed) = Table::with_checks(&relation);
         let of_row = |row: &&Record| {
             Some(meaning(&table, &installed.named(row.text(1))?.definition, row.text(3) == "t"))
         };
@@ -100,11 +99,9 @@ fn capture_in(subject: Subject, reach: Reach, chosen: impl Fn(Oid, &str) -> bool
 
 fn meaning(table: &Table, definition: &Definition, depends: bool) -> Meaning {
     let path = definition.bound.search_path.iter();
-    let trees = match &definition.incomplete {
-        // Whatever has the name that it waits for is not the pin's table.
-        Some(why) if !definition.awaits.is_empty() => Err(Error::invalid(why)),
-        _ => attempt(|| table.run(|| forms::trees(table.id, definition))),
-    };
+    let trees = definition
+        .require_not_waiting()
+        .and_then(|()| attempt(|| table.run(|| forms::trees(table.id, definition))));
     let needs_no_path = |trees: &Trees| trees.operator_schemas().contains(&"pg_catalog".to_owned());
     Meaning {
         name: definition.name.clone(),
@@ -117,10 +114,7 @@ fn meaning(table: &Table, definition: &Definition, depends: bool) -> Meaning {
         trees,
         search_path: path.filter_map(|name| names::find_schema(name)).collect(),
         index: indexes::own(table, definition),
-        quarantine: definition
-            .quarantine
-            .as_ref()
-            .and_then(|name| names::find_relation(&name.schema, &name.name)),
+        quarantine: definition.quarantine.as_ref().and_then(|name| name.find()),
     }
 }
 
@@ -146,8 +140,7 @@ pub fn follow(capture: &Capture, mode: Mode) {
         let Some(relation) = Relation::try_open(*table, Lock::Read) else {
             continue;
         };
-        let installed = Installed::read(&relation);
-        let table = Table::new(&relation, &installed);
+        let (table, installed) = Table::with_checks(&relation);
         for (meaning, old) in
             meanings.iter().filter_map(|each| Some((each, installed.named(&each.name)?)))
         {
@@ -250,8 +243,7 @@ fn relocated(old: &Definition, meaning: &Meaning) -> Definition {
     // A rewrite of the table gives the index a new OID, and keeps its name.
     new.index = meaning.index.and_then(names::relation).or(new.index);
     if let Some(quarantine) = meaning.quarantine.and_then(|id| Relation::try_open(id, Lock::Read)) {
-        new.quarantine =
-            Some(QualifiedName { schema: quarantine.schema(), name: quarantine.name() });
+        new.quarantine = Some(QualifiedName::of(&quarantine));
     }
     new
 }

@@ -112,11 +112,7 @@ fn adopt(table: Oid, mut check: Stored) {
         )
         .raise();
     }
-    // Whatever has the name that it waits for is not the pin's table.
-    let bound = bound.and_then(|trees| match &check.definition.incomplete {
-        Some(why) if !check.definition.awaits.is_empty() => Err(Error::invalid(why)),
-        _ => Ok(trees),
-    });
+    let bound = bound.and_then(|trees| check.definition.require_not_waiting().map(|()| trees));
     if let Err(error) = &bound
         && check.definition.awaits.is_empty()
     {

@@ -102,9 +102,8 @@ impl Reader {
     /// Saving the check makes one from the new.
     fn drop_computed_index(&self) {
         let own = Relation::try_open(self.table, Lock::Exclusive).and_then(|relation| {
-            let installed = Installed::read(&relation);
-            let check = installed.named(&self.name)?;
-            indexes::own(&Table::new(&relation, &installed), &check.definition)
+            let (table, installed) = Table::with_checks(&relation);
+            indexes::own(&table, &installed.named(&self.name)?.definition)
         });
         let computed = "SELECT FROM pg_index
                         WHERE indexrelid = $1::oid AND (indexprs IS NOT NULL OR indpred IS NOT NULL)";
@@ -123,8 +122,7 @@ fn readers(altered: &[Oid], columns: &[&str]) -> Vec<Reader> {
     );
     let of_table = |rows: &[Record]| {
         let relation = Relation::try_open(rows[0].oid(0), Lock::Read)?;
-        let installed = Installed::read(&relation);
-        let table = Table::new(&relation, &installed);
+        let (table, installed) = Table::with_checks(&relation);
         let reader = |row: &Record| {
             let check = &installed.named(row.text(1))?.definition;
             let (watches, reads_column) = (row.text(2) == "t", row.text(3) == "t");

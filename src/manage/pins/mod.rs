@@ -16,17 +16,13 @@ use crate::pg::error::OrRaise;
 use crate::pg::relation::{Kind, Lock, Relation};
 use crate::pg::{Oid, names, session, spi};
 
-fn name_of(table: &Relation) -> QualifiedName {
-    QualifiedName { schema: table.schema(), name: table.name() }
-}
-
 pub fn is_pinned(table: Oid) -> bool {
     !pins::held_by(&[table]).is_empty()
 }
 
 fn vacant_pin_for(table: &Relation) -> Option<Pin> {
     let is_own = |pin: &Pin| pin.table.is_none() && pin.owner == table.owner();
-    pins::named(&name_of(table)).into_iter().find(is_own)
+    pins::named(&QualifiedName::of(table)).into_iter().find(is_own)
 }
 
 /// A table that came by the name unseen, as in a restore, gets the checks that wait there.
@@ -56,11 +52,11 @@ pub fn set_pinned(table: Oid, pinned: bool) {
     super::shards::refuse_if_sharded(table, "a pin");
     if !pins::are_available() {
         Error::new(SqlState::WRONG_STATE, "pins need a later version of croft_checks")
-            .hint("Run ALTER EXTENSION croft_checks UPDATE.")
+            .hint_update()
             .raise();
     }
     require_checkable(&relation);
-    let name = name_of(&relation);
+    let name = QualifiedName::of(&relation);
     if !is_pinned(table) {
         pins::hold(&Relation::open(table, Lock::Freeze));
     }
@@ -123,7 +119,7 @@ fn checks_to_keep(table: Oid) -> Vec<Definition> {
 /// A relation has just been made, renamed or moved.
 pub fn arrive(id: Oid) {
     let relation = Relation::open(id, Lock::Read);
-    let (name, own) = (name_of(&relation), vacant_pin_for(&relation));
+    let (name, own) = (QualifiedName::of(&relation), vacant_pin_for(&relation));
     let warn = |why: String, hint: &str| {
         let message = format!("{} does not get the checks pinned to its name: {why}", name.name);
         Error::new(SqlState::WARNING, message).hint(hint).warn();

@@ -18,7 +18,7 @@ use crate::pg::{Oid, names};
 /// The pin of a role that could not make a table there does not count.
 pub fn is_vacant(name: &QualifiedName) -> bool {
     let may_create = "SELECT FROM pg_namespace WHERE nspname = $2::name AND has_schema_privilege($1::oid, oid, 'CREATE')";
-    let has_table = names::find_relation(&name.schema, &name.name).is_some();
+    let has_table = name.find().is_some();
     let counts = |pin: &pins::Pin| {
         !has_table || !spi::catalog(may_create, &[&pin.owner, &name.schema]).is_empty()
     };
@@ -100,8 +100,7 @@ pub fn resume(name: &QualifiedName, is_empty: bool) {
 fn rebind(table: Oid, mut check: Definition, from_text: bool, is_empty: bool) {
     let mut editor = Editor::new(&Relation::open(table, Lock::Freeze));
     editor.freeze();
-    let role = store::role_of(table, &check).and_then(names::role);
-    check.options.for_role = role.or(check.options.for_role);
+    check.options.for_role = store::role_name(table, &check);
     if from_text {
         check = bind::redefine(&editor.table, check).or_raise();
     }

@@ -5,20 +5,19 @@ use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::store;
 use crate::catalog::table::{Table, require_owner};
-use crate::catalog::triggers::Installed;
+use crate::catalog::{self, store};
 use crate::check::{Check, sample};
 use crate::citus::{self, Groups};
 use crate::engine::{commit, existing};
 use crate::error::{Error, SqlState};
-use crate::forms;
 use crate::manage::{bind, status};
 use crate::pg::error::{OrRaise, attempt};
 use crate::pg::relation::{Lock, Relation};
 use crate::pg::{Oid, names, session};
 use crate::report::{Finding, Scope, Share, Verdict};
 use crate::rule::Subject;
+use crate::{forms, settings};
 
 #[derive(Serialize, Deserialize)]
 enum Errand {
@@ -81,7 +80,7 @@ pub(super) fn rejudge(checks: &[Rc<Check>]) {
 
 /// Whether the check is enforced on every shard, and else or anyway what is wrong.
 pub fn trouble(table: &Table, name: &str) -> Option<status::Trouble> {
-    let (enforced, problem) = if !store::is_updated() {
+    let (enforced, problem) = if !catalog::is_updated() {
         (false, "it is not on the shards: run ALTER EXTENSION croft_checks UPDATE, and then croft.enable_check".to_owned())
     } else if !session::may_select_any(table.id) {
         (true, "its shards were not asked, which takes the SELECT privilege".to_owned())
@@ -95,7 +94,7 @@ pub fn trouble(table: &Table, name: &str) -> Option<status::Trouble> {
 }
 
 pub fn check_now() {
-    for table in citus::written().into_iter().filter(|_| store::is_updated()) {
+    for table in citus::written().into_iter().filter(|_| catalog::is_updated()) {
         citus::visit(table, &Errand::CheckNow.json());
     }
 }
@@ -129,7 +128,7 @@ pub fn audit(table: &Table, checks: &[Rc<Check>]) -> Vec<Verdict> {
             }
         }
     }
-    let room = crate::settings::SAMPLE_ROWS.get().unsigned_abs() as usize;
+    let room = settings::sample_rows();
     verdicts.iter_mut().for_each(|verdict| verdict.sample.rows.truncate(room));
     verdicts
 }
@@ -141,16 +140,10 @@ fn unjudged(check: &Check) -> Verdict {
     }
 }
 
-fn open(shard: Oid) -> (Rc<Table>, Installed) {
-    let relation = Relation::open(shard, Lock::Read);
-    let installed = Installed::read(&relation);
-    (Table::new(&relation, &installed), installed)
-}
-
 /// The shard's checks of these names, which must all be there.
 fn checks_of(shard: Oid, names: &[String]) -> Vec<Rc<Check>> {
     require_owner(shard);
-    let (table, installed) = open(shard);
+    let (table, installed) = Table::open(shard);
     let find = |name: &String| {
         let stored = installed.named(name).unwrap_or_else(|| {
             let shard = names::relation(shard).unwrap_or_default();
@@ -187,7 +180,7 @@ pub fn run_errand(shard: Oid, errand: &str) -> Option<String> {
         }
         Errand::Audit { table: [schema, name], checks } => {
             let beside = |it: &citus::Shard| it.required_neighbour(&schema, &name).or_raise();
-            let own = open(shard).0.shard.as_ref().map_or(shard, beside);
+            let own = Table::open(shard).0.shard.as_ref().map_or(shard, beside);
             let checks = checks_of(own, &checks);
             if own != shard && !checks.first()?.table_is_empty() {
                 return None;

@@ -7,7 +7,7 @@ pub use errands::{audit, check_now, rehearse, run_errand, trouble, validate};
 pub use settle::{Due, before_commit, before_replacement, clear, note, note_readers};
 
 use super::editor::Editor;
-use crate::catalog::store;
+use crate::catalog;
 use crate::citus;
 use crate::error::{Error, SqlState};
 use crate::pg::{Oid, names};
@@ -23,9 +23,9 @@ pub fn refuse_if_sharded(table: Oid, what: &str) {
 
 /// The SQL of 0.1.0 lacks the functions that reach shards.
 fn require_update() {
-    if !store::is_updated() {
+    if !catalog::is_updated() {
         Error::unsupported("checks on shards need a later version of croft_checks")
-            .hint("Run ALTER EXTENSION croft_checks UPDATE.")
+            .hint_update()
             .raise();
     }
 }

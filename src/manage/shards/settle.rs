@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use super::errands;
 use crate::catalog::store;
 use crate::catalog::table::Table;
-use crate::catalog::triggers::{Installed, TriggerRole};
+use crate::catalog::triggers::TriggerRole;
 use crate::citus::{self, Distribution, Spread};
 use crate::error::Error;
 use crate::forms;
@@ -14,7 +14,7 @@ use crate::manage::editor::{align_tree, needs};
 use crate::manage::pins;
 use crate::manage::record::record;
 use crate::pg::error::attempt;
-use crate::pg::relation::{Lock, Relation, owner_of};
+use crate::pg::relation::{Lock, Relation};
 use crate::pg::trigger::Event;
 use crate::pg::{Backend, Oid, names, session, transaction};
 
@@ -52,7 +52,7 @@ pub fn before_replacement(table: Oid) {
     if pins::is_pinned(table) {
         refuse_pinned(&names::relation(table).unwrap_or_default());
     }
-    if owner_of(table).is_some_and(session::acts_as) {
+    if session::owns(table) {
         note_readers(table);
     }
 }
@@ -87,15 +87,9 @@ pub fn before_commit() {
     });
 }
 
-fn open(table: Oid) -> (std::rc::Rc<Table>, Installed) {
-    let relation = Relation::open(table, Lock::Read);
-    let installed = Installed::read(&relation);
-    (Table::new(&relation, &installed), installed)
-}
-
 fn record_again(table: Oid, due: Due) {
     if due == Due::Judging {
-        let (table, installed) = open(table);
+        let (table, installed) = Table::open(table);
         for check in installed.checks.iter().map(|check| &check.definition) {
             if let Ok(trees) = attempt(|| table.run(|| forms::trees(table.id, check))) {
                 record(table.id, check, Some(&trees));
@@ -112,12 +106,12 @@ fn align(table: Oid, due: Due) {
         align_tree(member, member, false);
     }
     if due >= Due::Resending {
-        open(table).1.checks.iter().for_each(|check| citus::resend_trigger(table, check.id));
+        Table::open(table).1.checks.iter().for_each(|check| citus::resend_trigger(table, check.id));
     }
 }
 
 fn vet(table: Oid, due: Due) {
-    let (table, installed) = open(table);
+    let (table, installed) = Table::open(table);
     // A local table's rules can name what only the coordinator has.
     let is_news = |it: &Distribution| it.is_new && it.spread != Spread::OnCoordinator;
     if due == Due::OnWorker && !table.distribution.as_ref().is_some_and(is_news) {
@@ -161,7 +155,7 @@ fn vet(table: Oid, due: Due) {
 
 fn judge(table: Oid, due: Due) {
     if due == Due::Judging {
-        let (table, installed) = open(table);
+        let (table, installed) = Table::open(table);
         let checks = installed.checks.iter().filter(|check| check.definition.validated);
         errands::rejudge(&checks.map(|stored| forms::check(&table, stored)).collect::<Vec<_>>());
     }
