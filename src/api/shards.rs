@@ -17,7 +17,7 @@ export!(table_constant croft_this_shard_support => is_no_shell);
 
 /// The coordinator plans the query too, and must pass the call on as it is.
 fn is_no_shell(table: Oid) -> bool {
-    citus::distribution(table).is_none()
+    !citus::has_shards(table)
 }
 
 export!(

@@ -33,7 +33,7 @@ pub fn rewrite(table: Oid, check: &Stored) {
 pub fn rename(table: Oid, old: &str, check: &Stored, trigger: &str) {
     let sql = "UPDATE pg_trigger SET tgname = $2::name WHERE oid = $1::oid";
     // Shards know the trigger by the name that it has.
-    if citus::distribution(table).is_none() {
+    if !citus::has_shards(table) {
         spi::catalog(sql, &[&check.id, &trigger]);
     }
     let sql = "UPDATE croft.catalog SET name = $3 WHERE tbl = $1::oid AND name = $2";

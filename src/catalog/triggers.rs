@@ -310,7 +310,7 @@ impl Installed {
             }
         }
         // The shards' may differ from these.
-        let resends = repair && citus::distribution(relation.id()).is_some();
+        let resends = repair && citus::has_shards(relation.id());
         for (role, shape) in wanted {
             let (name, enabled) = match self.trigger(role) {
                 Some(found) if resends || (repair && !found.enabled.normally()) => {
@@ -439,7 +439,7 @@ impl Needs {
         let mut shapes: Vec<(TriggerRole, Shape)> =
             events.iter().map(|event| (TriggerRole::After(*event), after(event))).collect();
         match events {
-            [writes @ .., Event::Truncate] if citus::distribution(relation.root()).is_some() => {
+            [writes @ .., Event::Truncate] if citus::has_shards(relation.root()) => {
                 shapes.push((TriggerRole::Begin, before(writes, false)));
                 shapes.push((TriggerRole::BeginTruncate, before(&[Event::Truncate], false)));
             }

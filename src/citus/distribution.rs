@@ -50,6 +50,11 @@ pub fn distribution(table: Oid) -> Option<Distribution> {
     Some(Distribution { spread, group, is_replicated, is_new: found.text(3) == "t" })
 }
 
+/// Whether Citus manages the table.
+pub fn has_shards(table: Oid) -> bool {
+    distribution(table).is_some()
+}
+
 /// The Citus tables with triggers of ours that this transaction has written to.
 pub fn written() -> Vec<Oid> {
     let sql = "SELECT DISTINCT tgrelid
@@ -76,7 +81,7 @@ pub fn is_being_replaced(table: Oid) -> bool {
                WHERE old.oid = $1::oid AND new.relnamespace = old.relnamespace AND age(new.xmin) <= 0
                  AND new.relname = (SELECT parts[cardinality(parts)]::name FROM parse_ident(
                      shard_name(old.oid, hashtext(old.relname::text)::int8 & 4294967295)) parts)";
-    distribution(table).is_some() && !spi::catalog(sql, &[&table]).is_empty()
+    has_shards(table) && !spi::catalog(sql, &[&table]).is_empty()
 }
 
 /// For a table's new name. To manage a local table, Citus makes a shard of it by renaming it, and

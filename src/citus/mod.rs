@@ -17,8 +17,8 @@ mod shard;
 
 pub use backend::{breaking_deadlocks, is_internal_backend, sparing_savepoints};
 pub use distribution::{
-    Distribution, Spread, becomes_shard, checked_among, distribution, is_being_replaced,
-    is_installed, written,
+    Distribution, Spread, becomes_shard, checked_among, distribution, has_shards,
+    is_being_replaced, is_installed, written,
 };
 pub use locality::{Candidate, vet};
 pub use nodes::{

@@ -1,7 +1,7 @@
 //! Reaching shards from the coordinator. All of it runs as the caller: Citus refuses a second role's
 //! connection to a shard that the transaction has used.
 
-use super::distribution::{Distribution, Spread, distribution, is_installed};
+use super::distribution::{Distribution, Spread, distribution, has_shards, is_installed};
 use crate::error::{Error, SqlState};
 use crate::pg::error::attempt;
 use crate::pg::names::{self, literal, quote};
@@ -15,9 +15,11 @@ const TRIGGERS_SETTING: &std::ffi::CStr = c"citus.enable_unsafe_triggers";
 static IS_SENDING: Backend<bool> = Backend::new(false);
 static IS_HOLDING_BACK: Backend<bool> = Backend::new(false);
 
-/// For the rest of the transaction, in which Citus is about to copy our triggers.
-pub fn allow_triggers() {
-    session::set_local(TRIGGERS_SETTING, "on");
+/// If the table has shards, Citus is about to copy our triggers to them. This lasts for the transaction.
+pub fn allow_triggers(table: Oid) {
+    if has_shards(table) {
+        session::set_local(TRIGGERS_SETTING, "on");
+    }
 }
 
 pub fn allows_triggers() -> bool {
@@ -50,7 +52,7 @@ pub fn holding_back<T>(work: impl FnOnce() -> T) -> T {
 
 /// A trigger that goes to shards is always enabled.
 pub fn create_trigger(table: Oid, name: &str, sql: &str, enabled: trigger::Enabled) -> Oid {
-    if distribution(table).is_none() {
+    if !has_shards(table) {
         return trigger::create(table, sql, enabled);
     }
     send(sql);
@@ -60,7 +62,7 @@ pub fn create_trigger(table: Oid, name: &str, sql: &str, enabled: trigger::Enabl
 
 /// For a trigger that has been changed in this node's catalog alone.
 pub fn resend_trigger(table: Oid, trigger: Oid) {
-    if !IS_HOLDING_BACK.get() && distribution(table).is_some() {
+    if !IS_HOLDING_BACK.get() && has_shards(table) {
         let sql =
             "SELECT regexp_replace(pg_get_triggerdef($1::oid), '^CREATE', 'CREATE OR REPLACE')";
         let printed = || spi::catalog(sql, &[&trigger]);
@@ -70,7 +72,7 @@ pub fn resend_trigger(table: Oid, trigger: Oid) {
 
 /// A shard may lack it: 0.1.0 made its triggers on the coordinator alone.
 pub fn drop_trigger(table: Oid, trigger: Oid) {
-    if distribution(table).is_none() {
+    if !has_shards(table) {
         return trigger::drop_trigger(trigger);
     }
     let sql = "SELECT format('DROP TRIGGER IF EXISTS %I ON %s', tgname, tgrelid::regclass)
@@ -79,7 +81,7 @@ pub fn drop_trigger(table: Oid, trigger: Oid) {
 }
 
 pub fn drop_index(table: Oid, index: Oid) {
-    if distribution(table).is_none() {
+    if !has_shards(table) {
         return trigger::drop_index(index);
     }
     send(&format!("DROP INDEX IF EXISTS {}", Relation::open(index, Lock::Read).sql()));
@@ -89,7 +91,7 @@ pub fn drop_index(table: Oid, index: Oid) {
 /// column of its own that tells its rows apart.
 pub fn colocate(table: Oid, other: Oid, key: &str) {
     let column = match distribution(table).map(|it| it.spread) {
-        _ if distribution(other).is_some() => return,
+        _ if has_shards(other) => return,
         Some(Spread::Hashed(column)) => Some(column),
         Some(Spread::OneShard) => None,
         _ => return,

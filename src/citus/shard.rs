@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
-use super::distribution::{Distribution, Spread, distribution, is_installed};
+use super::distribution::{Distribution, Spread, distribution, has_shards, is_installed};
 use super::rewrite::with_shards;
 use crate::error::{Error, Result, SqlState};
 use crate::pg::relation::Relation;
@@ -124,7 +124,7 @@ impl Shard {
         let is_on_coordinator = || {
             self.home.and_then(distribution).is_some_and(|own| own.spread == Spread::OnCoordinator)
         };
-        if distribution(table).is_none() && is_on_coordinator() {
+        if !has_shards(table) && is_on_coordinator() {
             return Ok(Some(table));
         }
         let sql = "SELECT parts[cardinality(parts)]

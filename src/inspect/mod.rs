@@ -18,7 +18,6 @@ use crate::catalog::{series, store};
 use crate::check::form::Input;
 use crate::check::queries::Purpose;
 use crate::check::{Check, observed, sample};
-use crate::citus;
 use crate::engine::{commit, conclusion, existing};
 use crate::error::{Error, Result, SqlState};
 use crate::failures::history;
@@ -31,7 +30,7 @@ use crate::pg::row::Row;
 use crate::pg::session::{self, search_path};
 use crate::pg::{Oid, spi};
 use crate::report::{Scope, Verdict};
-use crate::rule::{self, Request};
+use crate::rule::Request;
 
 /// Disabled checks too: an audit is how one learns whether they could be enabled.
 fn checks_of(table: Oid) -> Vec<Rc<Check>> {
@@ -116,12 +115,7 @@ pub fn preview(statement: &str) -> Vec<Verdict> {
             "croft.preview takes one INSERT, UPDATE, DELETE, MERGE, TRUNCATE or COPY FROM a file";
         Error::new(SqlState::BAD_ARGUMENT, message).raise();
     }
-    // Their verdicts would be raised on other nodes.
-    if citus::is_installed() {
-        for table in citus::checked_among(&rule::names_in(statement)) {
-            shards::refuse_if_sharded(table, "croft.preview");
-        }
-    }
+    shards::vet_preview(statement);
     let verdicts = rolled_back(|| {
         conclusion::preview(|| {
             spi::run_as_written(statement);

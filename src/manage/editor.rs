@@ -230,7 +230,7 @@ fn align_watchers(root: Oid, repair: bool) {
 
 pub fn align_totals(root: Oid, repair: bool) {
     let root = Relation::open(root, Lock::Read);
-    let is_totalled = store::is_totalled(root.id()) && citus::distribution(root.id()).is_none();
+    let is_totalled = store::is_totalled(root.id()) && !citus::has_shards(root.id());
     Installed::triggers_only(&root).align_totals(&root, is_totalled, repair);
     if !is_totalled {
         stamp::forget_marks(root.id());

@@ -240,6 +240,6 @@ pub fn upgrade_definitions() {
     tables.sort_by_key(|table| table.to_u32());
     tables.dedup();
     // No DDL reaches the shards from an extension's script.
-    tables.retain(|table| citus::distribution(*table).is_none());
+    tables.retain(|table| !citus::has_shards(*table));
     tables.into_iter().for_each(|table| super::editor::align_tree(table, table, false));
 }

@@ -36,7 +36,7 @@ pub fn replay(table: Oid, filter: Option<&str>, upsert: bool) -> (u64, u64) {
         super::shards::refuse_if_sharded(table, "upsert");
     }
     let replay = Replay::new(&relation, upsert);
-    if citus::distribution(table).is_some() {
+    if citus::has_shards(table) {
         return replay.through_shards(filter);
     }
     if let Some(error) = replay.sharing.clone().filter(|_| filter.is_none()) {

@@ -58,7 +58,7 @@ pub fn after_drop(ddl: &Ddl) {
             Some(table) => {
                 let installed = Installed::read(&table);
                 if citus::is_copy(&table) {
-                    if citus::distribution(table.id()).is_none() {
+                    if !citus::has_shards(table.id()) {
                         installed.align_truncate(&table, true);
                     }
                     continue;

@@ -1,14 +1,12 @@
 //! Tables that join or leave a tree with checks.
 
-use crate::catalog::definition::Definition;
-use crate::catalog::store;
 use crate::catalog::triggers::{Installed, Needs, Stored};
 use crate::citus;
 use crate::engine::existing;
 use crate::error::Error;
 use crate::forms;
 use crate::manage::editor::{align_tree, freeze, needs_of};
-use crate::manage::shards::{self, Due};
+use crate::manage::shards;
 use crate::pg::relation::{self, Kind, Lock, Relation};
 use crate::pg::{Oid, spi};
 use crate::rule::Index;
@@ -69,9 +67,7 @@ fn cover(parent: Oid, partition: Oid) {
     refuse_foreign(&root, partition);
     freeze_if_probed(&root);
     align_tree(root.id(), partition, false);
-    if citus::distribution(root.id()).is_some() {
-        citus::allow_triggers();
-    }
+    citus::allow_triggers(root.id());
     relation::invalidate(root.id());
 }
 
@@ -99,13 +95,10 @@ pub fn attached(parent: Oid, partition: Oid) {
         return;
     };
     refuse_foreign(&root, partition);
-    if citus::distribution(root.id()).is_some() {
-        let sees_arrivals = |check: &Definition| {
-            check.bound.events.as_ref().map_or(!check.validated, |events| events.insert)
-        };
-        refuse_on_shards(&root, sees_arrivals);
+    if citus::has_shards(root.id()) {
+        shards::vet_attach(&root);
         cover(parent, partition);
-        return judge_at_commit(root.id());
+        return shards::judge_at_commit(root.id());
     }
     let screened = existing::screen_partition(root.id(), &incoming);
     cover(parent, partition);
@@ -126,30 +119,9 @@ pub fn lost_rows(table: Oid) {
         relation::invalidate(root.id());
         match citus::distribution(root.id()) {
             _ if !needs.deletes() => {}
-            Some(_) => judge_at_commit(root.id()),
+            Some(_) => shards::judge_at_commit(root.id()),
             None => existing::after_detach(root.id()),
         }
-    }
-}
-
-/// Shards are attached and detached after the event triggers have run.
-fn judge_at_commit(root: Oid) {
-    let tables = store::watchers_of(root).into_iter().chain([root]);
-    tables.for_each(|table| shards::note(table, Due::Judging));
-}
-
-/// For a check that would have to see the partition's rows apart from the others.
-fn refuse_on_shards(root: &Relation, is_concerned: impl Fn(&Definition) -> bool) {
-    let installed = Installed::read(root);
-    let mut checks = installed.checks.iter().map(|check| &check.definition);
-    if let Some(check) = checks.find(|check| !check.disabled && is_concerned(check)) {
-        Error::unsupported(format!(
-            "cannot attach a partition of \"{}\": check \"{}\" cannot judge its rows in their shards",
-            root.name(),
-            check.name
-        ))
-        .hint("Disable the check meanwhile.")
-        .raise();
     }
 }
 

@@ -8,12 +8,11 @@ use crate::catalog::table::{require_checkable, require_owner};
 use crate::catalog::triggers::{Installed, Stored, is_ours};
 use crate::catalog::{baselines, pins, quarantine, store};
 use crate::check::trees::Trees;
-use crate::citus;
 use crate::error::{Error, SqlState};
 use crate::forms;
 use crate::manage::editor::align_totals;
 use crate::manage::record::record;
-use crate::manage::shards::{self, Due};
+use crate::manage::shards;
 use crate::pg::error::{attempt, rolled_back};
 use crate::pg::relation::{self, Lock, Relation};
 use crate::pg::{Oid, names, session, spi};
@@ -48,7 +47,7 @@ fn trigger_created(table: Oid, id: Oid, replaces: bool) {
     } else if !replaces {
         return;
     }
-    if citus::is_installed() && is_citus_business(&relation) {
+    if shards::note_new_trigger(&relation) {
         return;
     }
     let Installed { checks, pin, .. } = Installed::read(&relation);
@@ -71,27 +70,6 @@ fn trigger_created(table: Oid, id: Oid, replaces: bool) {
         }
         adopt(table, check.clone());
     }
-}
-
-/// Answers whether the trigger is a copy of one that the coordinator's catalog has.
-fn is_citus_business(relation: &Relation) -> bool {
-    let installed = Installed::triggers_only(relation);
-    let (home, is_shard) = (citus::home_of(relation), installed.shard(relation).is_some());
-    if is_shard {
-        installed.align_truncate(relation, false);
-    }
-    if citus::is_sending() {
-        return true;
-    }
-    if citus::is_internal_backend() {
-        shards::note(relation.id(), Due::OnWorker);
-        return true;
-    }
-    if citus::distribution(relation.id()).is_some() {
-        citus::allow_triggers();
-    }
-    shards::note(home.unwrap_or(relation.id()), Due::Vetting);
-    home.is_some()
 }
 
 /// Binds as the current user, because a restore grants the owner its privileges last.

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use super::errands;
 use crate::catalog::store;
 use crate::catalog::table::Table;
-use crate::catalog::triggers::TriggerRole;
+use crate::catalog::triggers::{Installed, TriggerRole};
 use crate::citus::{self, Distribution, Spread};
 use crate::error::Error;
 use crate::forms;
@@ -45,6 +45,34 @@ pub fn note(table: Oid, due: Due) {
 pub fn note_readers(table: Oid) {
     store::needing(table).into_iter().for_each(|reader| note(reader, Due::Judging));
     store::forget_except(table, &[]);
+}
+
+/// Answers whether the trigger is a copy of one that the coordinator's catalog has.
+pub fn note_new_trigger(relation: &Relation) -> bool {
+    if !citus::is_installed() {
+        return false;
+    }
+    let installed = Installed::triggers_only(relation);
+    let (home, is_shard) = (citus::home_of(relation), installed.shard(relation).is_some());
+    if is_shard {
+        installed.align_truncate(relation, false);
+    }
+    if citus::is_sending() {
+        return true;
+    }
+    if citus::is_internal_backend() {
+        note(relation.id(), Due::OnWorker);
+        return true;
+    }
+    citus::allow_triggers(relation.id());
+    note(home.unwrap_or(relation.id()), Due::Vetting);
+    home.is_some()
+}
+
+/// Shards are attached and detached after the event triggers have run.
+pub fn judge_at_commit(root: Oid) {
+    let tables = store::watchers_of(root).into_iter().chain([root]);
+    tables.for_each(|table| note(table, Due::Judging));
 }
 
 /// For a local table that is about to become a shard, under a shell with its name.
@@ -99,7 +127,7 @@ fn record_again(table: Oid, due: Due) {
 }
 
 fn align(table: Oid, due: Due) {
-    if due == Due::OnWorker || citus::distribution(table).is_none() {
+    if due == Due::OnWorker || !citus::has_shards(table) {
         return;
     }
     for member in [table].into_iter().chain(store::watched_by(table)) {
@@ -137,8 +165,7 @@ fn vet(table: Oid, due: Due) {
     }
     for stored in installed.checks.iter().filter(|check| !check.definition.disabled) {
         let check = forms::check(&table, stored);
-        let reads_shards =
-            || store::needed_by(table.id).into_iter().any(|it| citus::distribution(it).is_some());
+        let reads_shards = || store::needed_by(table.id).into_iter().any(citus::has_shards);
         if let Err(error) = check.ready()
             && (is_sharded || reads_shards())
         {
