@@ -2,17 +2,19 @@
 //!
 //! They are known by their function and shape, never by name, so renaming one changes nothing.
 
+mod needs;
+mod shards;
+
+pub use needs::Needs;
+
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::definition::{Definition, QualifiedName};
-use super::timescale;
-use crate::citus::{self, Shard};
-use crate::error::Error;
+use super::definition::Definition;
+use crate::citus;
 use crate::pg::error::OrRaise;
-use crate::pg::relation::{Kind, Relation};
+use crate::pg::relation::Relation;
 use crate::pg::trigger::{self, Enabled, Event, Shape, Trigger};
 use crate::pg::{Oid, names};
-use crate::rule::{OnFailure, Properties};
 
 const DEFINITION_FUNCTION: &str = "check_definition";
 const STATEMENT_FUNCTION: &str = "enforce_checks";
@@ -156,64 +158,6 @@ impl Installed {
         self.enforcing.iter().find(|(each, _)| *each == role).map(|(_, trigger)| trigger)
     }
 
-    pub fn shard(&self, relation: &Relation) -> Option<Shard> {
-        Shard::of(relation, self.enforcing.iter().map(|(_, trigger)| trigger.name.as_str()))
-    }
-
-    /// Only of a table that has shards, or of a shard.
-    pub fn watchers(&self) -> Vec<QualifiedName> {
-        let listed = self.for_watchers.as_ref().and_then(|trigger| trigger.argument.as_deref());
-        let unreadable = |_| Error::invalid("the list of a table's watchers cannot be read");
-        serde_json::from_str(listed.unwrap_or("[]")).map_err(unreadable).or_raise()
-    }
-
-    pub fn align_watchers(mut self, root: &Relation, watchers: &[QualifiedName], repair: bool) {
-        if self.watchers() == watchers && !repair {
-            return;
-        }
-        let name = match self.for_watchers.take() {
-            Some(found) if watchers.is_empty() => return citus::drop_trigger(root.id(), found.id),
-            None if watchers.is_empty() => return,
-            Some(found) => found.name,
-            None => self.claim_name("croft_checks_watchers"),
-        };
-        let sql = format!(
-            "CREATE OR REPLACE TRIGGER {} BEFORE DELETE ON {} EXECUTE FUNCTION croft.{WATCHERS_FUNCTION}({})",
-            names::quote(&name),
-            root.sql(),
-            names::literal(&serde_json::to_string(watchers).expect("they are names")),
-        );
-        citus::create_trigger(root.id(), &name, &sql, Enabled::DEFAULT);
-    }
-
-    /// A shard makes its own triggers on TRUNCATE, while it has the one on DELETE. It drops any only
-    /// `after_drop`: Citus may be half way through copying them.
-    pub fn align_truncate(mut self, shard: &Relation, after_drop: bool) {
-        let on_truncate = |trigger: &Trigger| trigger.shape.events.contains(&Event::Truncate);
-        let has = |event| self.trigger(TriggerRole::After(event)).is_some();
-        if !has(Event::Delete) {
-            let is_spare = |it: &&Trigger| it.shape.events.len() == 1 || !has(Event::Insert);
-            let all = self.enforcing.iter().map(|(_, trigger)| trigger);
-            let spare = all.filter(|it| after_drop && on_truncate(it)).filter(is_spare);
-            return spare.for_each(|spare| trigger::drop_trigger(spare.id));
-        }
-        for (role, before) in
-            [(TriggerRole::BeginTruncate, true), (TriggerRole::After(Event::Truncate), false)]
-        {
-            let mut found = self.enforcing.iter().map(|(_, trigger)| trigger);
-            let name = match found.find(|it| on_truncate(it) && it.shape.before == before) {
-                Some(found) if found.enabled.normally() || found.shape.events.len() > 1 => continue,
-                Some(found) => found.name.clone(),
-                None if after_drop => continue,
-                None => self.claim_name(&role.trigger_name()),
-            };
-            let shape =
-                Shape { before, each_row: false, events: vec![Event::Truncate], ..totals_shape() };
-            let sql = creation_sql(shard, &name, STATEMENT_FUNCTION, &shape);
-            trigger::create(shard.id(), &sql, Enabled::DEFAULT);
-        }
-    }
-
     /// The relation's triggers come in the order in which they fire.
     pub fn screens_last(&self, relation: &Relation) -> bool {
         self.trigger(TriggerRole::Screen).is_some_and(|screen| {
@@ -354,111 +298,4 @@ fn creation_sql(relation: &Relation, name: &str, function: &str, shape: &Shape) 
         pick(shape.each_row, "ROW", "STATEMENT"),
         function,
     )
-}
-
-/// What a partition tree's triggers must deliver.
-#[derive(Default)]
-pub struct Needs {
-    writes: bool,
-    deletes: bool,
-    old_versions: bool,
-    screen: bool,
-    screen_updates: bool,
-    /// Whether an insert is really half of an update must be known.
-    moved_rows: bool,
-}
-
-impl Needs {
-    /// For the table's own checks, and for guarded checks that read it if it is `watched`.
-    pub fn of<'a>(
-        checks: impl IntoIterator<Item = (&'a Properties, &'a Definition)>,
-        watched: bool,
-    ) -> Self {
-        let mut needs = Self {
-            writes: watched,
-            deletes: watched,
-            old_versions: watched,
-            screen: false,
-            screen_updates: false,
-            moved_rows: false,
-        };
-        for (form, Definition { options, bound, .. }) in checks {
-            if let Some(events) = &bound.events {
-                (needs.old_versions, needs.moved_rows) = (true, true);
-                needs.deletes |= events.delete;
-            }
-            needs.writes = true;
-            needs.deletes |= form.judges_deletes;
-            needs.old_versions |= form.reads_old_rows || options.guard || options.allow_existing;
-            needs.moved_rows |= options.on_failure == OnFailure::QuarantineBatch;
-            needs.screen |= options.on_failure == OnFailure::Quarantine;
-            needs.screen_updates |= options.quarantine_updates;
-        }
-        needs
-    }
-
-    pub fn any(&self) -> bool {
-        self.writes
-    }
-
-    pub fn deletes(&self) -> bool {
-        self.deletes
-    }
-
-    /// Whether going over to `other` would drop a trigger of `relation`.
-    pub fn exceeds(&self, other: &Self, relation: &Relation) -> bool {
-        let kept = other.shapes(relation);
-        self.shapes(relation).iter().any(|(role, _)| kept.iter().all(|(each, _)| each != role))
-    }
-
-    /// Statement triggers fire only on the table named, so every member of a tree has its own.
-    pub fn shapes(&self, relation: &Relation) -> Vec<(TriggerRole, Shape)> {
-        let partitioned = relation.kind() == Kind::PartitionedTable;
-        let moves_rows = self.moved_rows && partitioned;
-        // An UPDATE that moves a row deletes it for good if a trigger skips its insert.
-        let old_versions = self.old_versions || (self.deletes && partitioned);
-        let events = match (self.writes, self.deletes || moves_rows) {
-            (false, _) => return Vec::new(),
-            (true, false) => &Event::ALL[..2],
-            (true, true) => &Event::ALL[..],
-        };
-        let before = |events: &[Event], each_row| Shape {
-            before: true,
-            each_row,
-            events: events.to_vec(),
-            old_rows: false,
-            new_rows: false,
-            conditional: false,
-        };
-        let after = |event: &Event| Shape {
-            before: false,
-            old_rows: *event == Event::Delete || (*event == Event::Update && old_versions),
-            new_rows: matches!(event, Event::Insert | Event::Update),
-            ..before(&[*event], false)
-        };
-        let mut shapes: Vec<(TriggerRole, Shape)> =
-            events.iter().map(|event| (TriggerRole::After(*event), after(event))).collect();
-        match events {
-            [writes @ .., Event::Truncate] if citus::has_shards(relation.root()) => {
-                shapes.push((TriggerRole::Begin, before(writes, false)));
-                shapes.push((TriggerRole::BeginTruncate, before(&[Event::Truncate], false)));
-            }
-            _ => shapes.push((TriggerRole::Begin, before(events, false))),
-        }
-        // TimescaleDB allows a chunk no trigger with transition tables.
-        if timescale::hypertable_of(relation).is_some() {
-            shapes.clear();
-        }
-        // On leaves only: a parallel restore can make a parent's row trigger before its partitions
-        // are loaded. A partition's also watches for rows that an UPDATE moves.
-        if self.screen && relation.kind() == Kind::Table {
-            let events = match (relation.is_partition(), self.screen_updates) {
-                (true, _) => &Event::ALL[..3],
-                (false, true) => &Event::ALL[..2],
-                (false, false) => &Event::ALL[..1],
-            };
-            shapes.push((TriggerRole::Screen, before(events, true)));
-        }
-        shapes
-    }
 }
