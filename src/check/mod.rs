@@ -75,15 +75,15 @@ impl Check {
             Some(Ok(localized)) => (localized, None),
             other => (stored.definition.clone(), other.and_then(Result::err)),
         };
-        let compiled = match &definition.incomplete {
-            _ if misplaced.is_some() => Err(misplaced.expect("it has just been tested")),
-            Some(why) if !definition.awaits.is_empty() => {
+        let compiled = match (misplaced, &definition.incomplete) {
+            (Some(error), _) => Err(error),
+            (None, Some(why)) if !definition.awaits.is_empty() => {
                 Err(Error::new(SqlState::WRONG_STATE, why))
             }
-            Some(missing) => {
+            (None, Some(missing)) => {
                 Err(Error::new(SqlState::WRONG_STATE, format!("when it was restored, {missing}")))
             }
-            None => {
+            (None, None) => {
                 attempt_only(is_lasting, || table.run(|| Compiled::new(table, &definition, form)))
             }
         };
@@ -205,7 +205,7 @@ impl Check {
             watch.types();
         }
         if let Some(name) = &self.definition.quarantine {
-            match names::find_relation(&name.schema, &name.name) {
+            match name.find() {
                 Some(table) => watch.relation(table),
                 None => watch.types(),
             }

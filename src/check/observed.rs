@@ -67,7 +67,14 @@ pub fn of_whole(check: &Check, input: Input, verdict: &Verdict) -> Vec<Cell> {
         }
         Finding::Distinct { values } => counted(check, compiled, json!(values)),
         Finding::Drift(ref drift) => drifted(check, compiled, drift),
-        _ => Vec::new(),
+        Finding::Rows
+        | Finding::Groups
+        | Finding::Duplicates { .. }
+        | Finding::Size
+        | Finding::Enough
+        | Finding::Offenders { .. }
+        | Finding::Cycles
+        | Finding::CouldNotRun(_) => Vec::new(),
     }
 }
 
@@ -98,8 +105,7 @@ pub fn with_condition(
 
 /// For the group whose keys `group` starts with.
 pub fn of_group(check: &Check, compiled: &Compiled, group: Row) -> Vec<Cell> {
-    let nulls = (0..compiled.keys().len()).map(|index| u32::from(group.is_null(index)) << index);
-    let nulls = nulls.sum();
+    let nulls = group.null_bits(compiled.keys().len()) as u32;
     let from = || {
         let mut narrowing = sql::has_keys(compiled, nulls);
         // A key may raise for the rows that the filter leaves out.

@@ -151,7 +151,9 @@ impl Sampler {
 
 /// The columns that a `not_null` names only as themselves. Of an expression, any may be to blame.
 fn required_columns(check: &Check) -> Vec<(usize, String)> {
-    let (Ok(compiled), "not_null") = (check.compiled(), check.properties().name) else {
+    let (Ok(compiled), SqlState::NOT_NULL_VIOLATION) =
+        (check.compiled(), check.properties().sql_state)
+    else {
         return Vec::new();
     };
     // A term may be the old row's column.

@@ -33,10 +33,10 @@ pub fn vet(table: &Table, check: &Definition, form: &dyn Form, compiled: &Compil
         None => citus::distribution(relation),
     };
     let own = distribution(table.id);
-    let quarantine = check.quarantine.iter().filter_map(|it| it.find());
+    let quarantine = check.quarantine.as_ref().and_then(|it| it.find());
     let group = |of: Option<&Distribution>| of.map_or(0, |it| it.group);
     if let Some(apart) =
-        quarantine.into_iter().find(|it| group(distribution(*it).as_ref()) != group(own.as_ref()))
+        quarantine.filter(|it| group(distribution(*it).as_ref()) != group(own.as_ref()))
     {
         let name = names::relation(apart).unwrap_or_default();
         return Err(Error::unsupported(format!("{name} is not colocated with its table")));

@@ -336,9 +336,7 @@ fn for_each_key(
         rows.for_each(|row| {
             let keys = program.run(row);
             if keys::passes_filter(compiled, keys) {
-                let nulls =
-                    (0..compiled.keys().len()).map(|index| u32::from(keys.is_null(index)) << index);
-                visit(keys, nulls.sum(), codec);
+                visit(keys, keys.null_bits(compiled.keys().len()) as u32, codec);
             }
         });
     });

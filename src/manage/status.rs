@@ -152,7 +152,7 @@ fn trigger_trouble(root: Oid, own: Option<&Definition>) -> Option<String> {
         let member = Relation::open(member, Lock::Read);
         let triggers = Installed::triggers_only(&member);
         needs.shapes(&member).into_iter().find_map(|(role, _)| match triggers.trigger(role) {
-            // A table that had checks before it had shards does with the one that it had.
+            // A table that had checks before it had shards has TRUNCATE in its `Begin` trigger.
             None if role == TriggerRole::BeginTruncate => None,
             None => {
                 Some(format!("trigger {} on {} is missing", role.trigger_name(), member.name()))

@@ -4,17 +4,7 @@ use pgrx::pg_sys::{self as sys, Node, NodeTag, Oid};
 
 use super::expr::Expr;
 use super::nodes::{cast, items, operands, walk};
-use super::{is_built_in, names};
-
-const NUMBERS: [Oid; 7] = [
-    sys::INT2OID,
-    sys::INT4OID,
-    sys::INT8OID,
-    sys::NUMERICOID,
-    sys::FLOAT4OID,
-    sys::FLOAT8OID,
-    sys::MONEYOID,
-];
+use super::{is_built_in, keys, names};
 
 /// What a comparison wants of its left side.
 #[derive(Clone, Copy)]
@@ -50,7 +40,7 @@ impl Expr {
             (sys::get_opcode(test.opno), sides.map(|node| Self::new(&self.binder, node)))
         };
         let of_intervals = sides.iter().all(|side| side.type_id() == sys::INTERVALOID);
-        let is_number = |side: &Self| NUMBERS.contains(&super::keys::base_type(side.type_id()));
+        let is_number = |side: &Self| keys::is_number(side.type_id());
         if !is_built_in(function) || !(of_intervals || sides.iter().all(is_number)) {
             return None;
         }

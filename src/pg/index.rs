@@ -69,6 +69,15 @@ fn valid_indexes(table: &Relation) -> impl Iterator<Item = Relation> {
     opened.filter(|index| unsafe { (*(*index.raw()).rd_index).indisvalid })
 }
 
+/// Whether the index holds every row that passes `filter`.
+fn covers(index: &Relation, filter: Option<&Expr>) -> bool {
+    // SAFETY: the index is open, and the filter is a planned condition over its table.
+    unsafe {
+        let implied = filter.map_or(ptr::null_mut(), |it| sys::make_ands_implicit(it.node.cast()));
+        sys::predicate_implied_by(sys::RelationGetIndexPredicate(index.raw()), implied, false)
+    }
+}
+
 fn comparable(expressions: &[Expr]) -> Vec<Expr> {
     expressions.iter().map(|expression| expression.expanded().planned()).collect()
 }
@@ -88,18 +97,10 @@ pub fn support(table: &Relation, wanted: &[(Method, Expr)], filter: Option<&Expr
     let keys = comparable(&wanted.iter().map(|(_, key)| key.clone()).collect::<Vec<_>>());
     let filter = filter.map(|filter| filter.expanded().planned());
     let of_index = |index: Relation| {
-        // SAFETY: the index is open, and the filter is a planned condition over its table.
-        let (kind, is_unique, covers) = unsafe {
-            let implied = filter
-                .as_ref()
-                .map_or(ptr::null_mut(), |it| sys::make_ands_implicit(it.node.cast()));
-            let covers = sys::predicate_implied_by(
-                sys::RelationGetIndexPredicate(index.raw()),
-                implied,
-                false,
-            );
-            ((*(*index.raw()).rd_rel).relam, (*(*index.raw()).rd_index).indisunique, covers)
-        };
+        let covers = covers(&index, filter.as_ref());
+        // SAFETY: the index is open.
+        let (kind, is_unique) =
+            unsafe { ((*(*index.raw()).rd_rel).relam, (*(*index.raw()).rd_index).indisunique) };
         let serves = |method| match method {
             Method::Equal => kind != sys::BRIN_AM_OID,
             Method::Ordered => [sys::BTREE_AM_OID, sys::GIST_AM_OID].contains(&kind),
@@ -205,15 +206,8 @@ impl KeyIndex {
         let index_keys = index_keys(index);
         // SAFETY: the index is open, and its arrays have a place for each key column.
         unsafe {
-            let implied = filter
-                .map_or(ptr::null_mut(), |filter| sys::make_ands_implicit(filter.node.cast()));
-            let covers = sys::predicate_implied_by(
-                sys::RelationGetIndexPredicate(index.raw()),
-                implied,
-                false,
-            );
             if (*(*index.raw()).rd_rel).relam != sys::BTREE_AM_OID
-                || !covers
+                || !covers(index, filter)
                 || index_keys.len() < keys.len()
             {
                 return None;

@@ -82,8 +82,7 @@ pub(super) unsafe fn executor<'a>(memory: sys::MemoryContext) -> &'a sys::EState
 }
 
 /// Mends each MERGE into `table` that can both insert and update, and leaves any other statement
-/// alone. `memory` must be that of a running
-/// statement which updates the table.
+/// alone. `memory` must be that of a running statement which updates the table.
 pub(super) unsafe fn mend_capture(memory: sys::MemoryContext, table: sys::Relation) {
     static IS_NEEDED: LazyLock<bool> = LazyLock::new(server_has_the_bug);
     if !*IS_NEEDED {

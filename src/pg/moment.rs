@@ -1,15 +1,11 @@
 //! One latest snapshot, kept for several queries that must agree.
 
-use std::cell::Cell;
-use std::ptr;
-
 use pgrx::pg_sys as sys;
 
+use super::memory::Backend;
 use super::query::Snapshot;
 
-thread_local! {
-    static IN_FORCE: Cell<sys::Snapshot> = const { Cell::new(ptr::null_mut()) };
-}
+static IN_FORCE: Backend<Option<sys::Snapshot>> = Backend::new(None);
 
 /// Lock the tables to be read first: one that is rewritten later would look empty. It must be
 /// dropped before its transaction ends.
@@ -22,7 +18,7 @@ pub struct Moment {
 
 /// What [`Snapshot::Latest`] stands for, inside [`Moment::during`].
 pub(super) fn in_force() -> Option<sys::Snapshot> {
-    Some(IN_FORCE.get()).filter(|snapshot| !snapshot.is_null())
+    IN_FORCE.get()
 }
 
 impl Moment {
@@ -43,14 +39,7 @@ impl Moment {
 
     /// Runs `work`, which must write nothing, with this as the latest snapshot.
     pub fn during<T>(&self, work: impl FnOnce() -> T) -> T {
-        struct Restore(sys::Snapshot);
-        impl Drop for Restore {
-            fn drop(&mut self) {
-                IN_FORCE.set(self.0);
-            }
-        }
-        let _restore = Restore(IN_FORCE.replace(self.snapshot));
-        work()
+        IN_FORCE.during(Some(self.snapshot), work)
     }
 }
 

@@ -351,14 +351,7 @@ static MOST_ROWS: Backend<Option<u64>> = Backend::new(None);
 
 /// Also gives the most rows that any step of any query has given meanwhile.
 pub fn counting_rows<T>(work: impl FnOnce() -> T) -> (T, u64) {
-    struct Restore(Option<u64>);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            MOST_ROWS.replace(self.0);
-        }
-    }
-    let _restore = Restore(MOST_ROWS.replace(Some(0)));
-    (work(), MOST_ROWS.get().unwrap_or(0))
+    MOST_ROWS.during(Some(0), || (work(), MOST_ROWS.get().unwrap_or(0)))
 }
 
 #[pg_guard]

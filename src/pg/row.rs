@@ -51,6 +51,11 @@ impl Row<'_> {
         self.datum(index).is_none()
     }
 
+    /// Which of the first `width` values are NULL, one bit for each.
+    pub fn null_bits(self, width: usize) -> u64 {
+        (0..width).map(|index| u64::from(self.is_null(index)) << index).sum()
+    }
+
     /// Meaningless, but harmless, for another type: it follows no pointer.
     pub fn boolean(self, index: usize) -> Option<bool> {
         self.datum(index).map(|datum| datum.value() & 1 == 1)

@@ -253,7 +253,7 @@ impl Installed {
                 citus::drop_trigger(relation.id(), trigger.id);
             }
         }
-        // The shards' may differ from these.
+        // The shards' triggers may differ from these, so a repair sends them all again.
         let resends = repair && citus::has_shards(relation.id());
         for (role, shape) in wanted {
             let (name, enabled) = match self.trigger(role) {

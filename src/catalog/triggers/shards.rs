@@ -42,8 +42,8 @@ impl Installed {
         citus::create_trigger(root.id(), &name, &sql, Enabled::DEFAULT);
     }
 
-    /// A shard makes its own triggers on TRUNCATE, while it has the one on DELETE. It drops any only
-    /// `after_drop`: Citus may be half way through copying them.
+    /// Citus sends no TRUNCATE triggers, so a shard that has the one on DELETE makes its own. Spare ones
+    /// go only `after_drop`: at other times Citus may be half way through copying the rest.
     pub fn align_truncate(mut self, shard: &Relation, after_drop: bool) {
         let on_truncate = |trigger: &Trigger| trigger.shape.events.contains(&Event::Truncate);
         let has = |event| self.trigger(TriggerRole::After(event)).is_some();

@@ -28,11 +28,5 @@ fn removed_and_added(check: &Check, site: Site, counted: &[Change]) -> [Rows; 2]
 }
 
 fn joined(check: &Check, site: Site, all: Vec<&Rows>) -> Rows {
-    if let [only] = all[..] {
-        return only.clone();
-    }
-    let store = check.compiled().expect("it has sites").search().store(site);
-    let joined = Rows::new(&store.layout);
-    all.iter().for_each(|rows| rows.for_each(|row| joined.push_columns(row, &store.columns)));
-    joined
+    check.compiled().expect("it has sites").search().store(site).merged(&all)
 }

@@ -3,6 +3,7 @@
 mod judge;
 mod walk;
 
+use std::borrow::Borrow;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher as _};
@@ -74,6 +75,19 @@ pub struct Watch {
     pub skips_other_columns: bool,
     /// A TRUNCATE must be.
     pub minds_unknown_removal: bool,
+}
+
+impl Store {
+    /// One store of all these rows. Unless there is only one, it has just the columns to keep.
+    pub fn merged(&self, all: &[impl Borrow<Rows>]) -> Rows {
+        if let [only] = all {
+            return only.borrow().clone();
+        }
+        let merged = Rows::new(&self.layout);
+        all.iter()
+            .for_each(|rows| rows.borrow().for_each(|row| merged.push_columns(row, &self.columns)));
+        merged
+    }
 }
 
 impl Watch {

@@ -248,7 +248,7 @@ impl<'a> Walker<'a> {
         let mut pivots = Vec::new();
         for &node in plan.order.iter().rev() {
             let Some((all, is_changed)) = waiting.remove(&node) else { continue };
-            let rows = self.merged(node, all);
+            let rows = self.part.stores[node].merged(&all);
             if let Some(edge) = plan.nodes[node].edge()
                 && self.locker.is_some()
                 && self.part.is_mirrored(self.check)
@@ -274,16 +274,6 @@ impl<'a> Walker<'a> {
             }
         }
         Some(pivots)
-    }
-
-    fn merged(&self, node: usize, mut all: Vec<Rows>) -> Rows {
-        if all.len() == 1 {
-            return all.remove(0);
-        }
-        let store = &self.part.stores[node];
-        let merged = Rows::new(&store.layout);
-        all.iter().for_each(|rows| rows.for_each(|row| merged.push_columns(row, &store.columns)));
-        merged
     }
 
     pub fn pivot(&mut self, node: usize, rows: Rows) -> Pivot {
@@ -362,8 +352,7 @@ impl<'a> Walker<'a> {
                 if keys.boolean(width) != Some(true) {
                     continue;
                 }
-                patterns
-                    .insert((0..width).map(|index| u64::from(keys.is_null(index)) << index).sum());
+                patterns.insert(keys.null_bits(width));
                 if most.is_some_and(|most| hashes.len() <= most) && width > 0 {
                     hashes.insert(compiled.hasher.hash(keys));
                 } else if !matches_nulls {

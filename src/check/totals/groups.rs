@@ -15,7 +15,7 @@ use crate::pg::totals::{Entry, Store, StoredKey, with_sums};
 
 /// For more rows, the kept groups are listed, and not looked for one by one.
 const FEW_ROWS: u64 = 512;
-/// No check has as many lock spaces.
+/// The lock space of those who make a base. No check has as many spaces of its own.
 const MAKERS: u16 = 0x3FFE;
 
 static GROUP: PlanKey = PlanKey::new();
@@ -192,9 +192,7 @@ impl Totals {
 
     /// From the table's rows.
     pub(super) fn read(&self, check: &Check, keys: Keys) -> Vec<Number> {
-        let nulls = (0..self.key_count())
-            .map(|index| u64::from(keys.is_some_and(|it| it.is_null(index))) << index)
-            .sum();
+        let nulls = keys.map_or(0, |keys| keys.null_bits(self.key_count()));
         let variant = (self.site.part as u64) << 48 | (self.site.node as u64) << 32 | nulls;
         let (inputs, mut sums) = (Inputs { rows: &[], parameters: keys }, Vec::new());
         check.query_with(

@@ -16,7 +16,7 @@ use crate::pg::relation::{self, Lock, Relation};
 use crate::pg::totals::{Shelf, Store, StoredKey, stable_hash};
 use crate::pg::{Oid, session, spi, transaction};
 
-/// No check has as many lock spaces.
+/// The lock space of writers that fire no statement trigger. No check has as many spaces of its own.
 const UNSEEN_WRITERS: u16 = 0x3FFF;
 
 /// The part that comes from the catalogs.
