@@ -123,6 +123,12 @@ impl Error {
         Self::new(SqlState::NOT_SUPPORTED, why)
     }
 
+    /// A serialization failure, worded as the server's own are.
+    pub fn unserializable(why: &str) -> Self {
+        Self::new(SqlState::SERIALIZATION_FAILURE, format!("could not serialize access: {why}"))
+            .hint("The transaction might succeed if retried.")
+    }
+
     pub fn detail(mut self, detail: impl Into<String>) -> Self {
         self.detail = Some(detail.into());
         self

@@ -26,6 +26,6 @@ mod totals;
 pub use edge::{Edge, End, Key, MOST_NULL_PATTERNS};
 pub use harm::Harm;
 pub use plan::{Node, Plan, Reference, Source};
-pub use sql::{ALIAS, Input};
+pub use sql::{ALIAS, Input, all};
 pub use term::{Column, Term};
 pub use totals::Totals;

@@ -1,4 +1,4 @@
-//! What the planner is told of a query. `pg::describe` makes it from the server's trees.
+//! What the planner is told of a query. `pg::search` makes it from the server's trees.
 
 use super::term::{Column, Term};
 
@@ -256,6 +256,13 @@ impl KeyType {
     /// Whether `other`'s values can be kept, compared and hashed as ours.
     pub fn holds(&self, other: &Self) -> bool {
         self == other || self.width.zip(other.width).is_some_and(|(ours, theirs)| ours >= theirs)
+    }
+}
+
+impl Side {
+    /// The `hint` of an array in which the other side is sought.
+    pub fn membership_hint(array_type: &str) -> String {
+        format!("$1 OPERATOR(pg_catalog.@>) ARRAY[$2]::{array_type}")
     }
 }
 

@@ -122,7 +122,7 @@ impl Resolver<'_> {
         [(&sides[0], &sides[1]), (&sides[1], &sides[0])].into_iter().find_map(|(element, other)| {
             let column = element.term.columns.first().filter(|_| element.is_natural)?;
             let (array, array_type) = self.array_of(*column)?;
-            let hint = format!("$1 OPERATOR(pg_catalog.@>) ARRAY[$2]::{array_type}");
+            let hint = Side::membership_hint(array_type);
             let array = Side {
                 is_column: array.as_column().is_some(),
                 term: array,

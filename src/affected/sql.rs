@@ -18,7 +18,7 @@ pub struct Input<'a> {
     pub null_patterns: &'a [u64],
 }
 
-pub(super) fn all(conditions: impl IntoIterator<Item = String>) -> String {
+pub fn all(conditions: impl IntoIterator<Item = String>) -> String {
     let conditions: Vec<String> = conditions.into_iter().map(|it| format!("({it})")).collect();
     if conditions.is_empty() { "true".to_owned() } else { conditions.join(" AND ") }
 }

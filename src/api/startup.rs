@@ -6,9 +6,7 @@ use crate::failures::counters;
 use crate::manage::{ddl, shards};
 use crate::pg::export;
 use crate::pg::require_room;
-use crate::pg::transaction::{
-    Hooks, {self},
-};
+use crate::pg::transaction::{self, Hooks};
 use crate::{rule, settings};
 
 export!(on_load => install);

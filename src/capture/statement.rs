@@ -15,10 +15,8 @@ use crate::engine::{existing, plan, replaying, shortcut};
 use crate::error::{Error, SqlState};
 use crate::pg::rival::Unsettled;
 use crate::pg::store::Rows;
-use crate::pg::transaction::{
-    Subtransaction, {self},
-};
-use crate::pg::trigger::{Event, StatementId, TransitionTables, TriggerCall};
+use crate::pg::transaction::{self, Subtransaction};
+use crate::pg::trigger::{self, Event, StatementId, TransitionTables, TriggerCall};
 use crate::pg::{Backend, Oid, invalidation};
 use crate::settings;
 
@@ -329,7 +327,7 @@ fn ended(id: StatementId) {
 
 /// For a statement that has just ended.
 pub(super) fn is_outermost() -> bool {
-    with_running(|running| running.is_empty()) && crate::pg::trigger::depth() <= 1
+    with_running(|running| running.is_empty()) && trigger::depth() <= 1
 }
 
 pub fn all_are_delivered() -> bool {

@@ -174,6 +174,13 @@ impl Check {
         self.options().on_failure.blocks()
     }
 
+    /// For a write that passes on the latest snapshot, but not on its serializable transaction's.
+    pub fn refuse_unserializable(&self) -> ! {
+        let name = &self.label.name;
+        let why = format!("check \"{name}\" holds only with another transaction's changes");
+        Error::unserializable(&why).raise()
+    }
+
     /// The rule, which is enough to judge rows by query.
     pub fn compiled(&self) -> Result<&Compiled> {
         self.compiled.as_ref().map_err(Clone::clone)

@@ -4,6 +4,7 @@
 
 use super::Check;
 use super::compiled::{Compiled, Term};
+pub use crate::affected::all;
 use crate::catalog::table::{Table, column_sql};
 use crate::pg::binder::ROW;
 use crate::pg::layout::Column;
@@ -40,12 +41,6 @@ impl<'a> Source<'a> {
             Self::Batch(_) => Scope::Batch,
         }
     }
-}
-
-pub fn all(conditions: impl IntoIterator<Item = String>) -> String {
-    let conditions: Vec<String> =
-        conditions.into_iter().map(|condition| format!("({condition})")).collect();
-    if conditions.is_empty() { "true".to_owned() } else { conditions.join(" AND ") }
 }
 
 pub fn list(terms: &[Term]) -> String {

@@ -7,15 +7,9 @@ use super::{meter, txn};
 use crate::check::Check;
 use crate::check::sample::reveal;
 use crate::error::Error;
-use crate::failures::{
-    Severity, counters, {self},
-};
-use crate::pg::{
-    Oid, {self},
-};
-use crate::report::{
-    Finding, Format, Label, Occasion, Scope, Verdict, {self},
-};
+use crate::failures::{self, Severity, counters};
+use crate::pg::{self, Oid};
+use crate::report::{self, Finding, Format, Label, Occasion, Scope, Verdict};
 use crate::rule::{OnFailure, Options};
 use crate::settings::{ERROR_FORMAT, ErrorFormat, MESSAGE_LEVEL, MessageLevel};
 

@@ -92,8 +92,7 @@ impl Plan {
     fn new(relation: &Relation) -> Self {
         let watch = Watch::new();
         watch.relation(relation.id());
-        let installed = Installed::read(relation);
-        let table = Table::new(relation, &installed);
+        let (table, installed) = Table::with_checks(relation);
         citus::sparing_savepoints(table.shard.is_some(), || Self::of(table, &installed, watch))
     }
 

@@ -4,9 +4,7 @@ use std::cell::OnceCell;
 use std::rc::Rc;
 
 use super::blame::reject_unless_fault_of_row;
-use super::conclusion::{
-    Conclusion, {self},
-};
+use super::conclusion::{self, Conclusion};
 use super::meter;
 use crate::check::compiled::Compiled;
 use crate::check::delta::Delta;

@@ -55,7 +55,8 @@ impl<'a> Probe<'a> {
             call.relation() == spec.table && call.event() == Event::Insert && !call.is_before()
         );
         // SAFETY: the insert holds a writer's lock on the table, which whatever drops or rebuilds one
-        // of its indexes must wait for.
+        // of its indexes must wait for. `ALTER INDEX ... SET TABLESPACE` locks only the index, which
+        // the executor has locked for its rows, and closes after the AFTER triggers.
         let (table, index) =
             unsafe { (Relation::try_reopen(spec.table)?, Relation::try_reopen(spec.id)?) };
         Some(Self::on(spec, table, index, None))

@@ -132,7 +132,7 @@ impl Program {
         let width = self.width();
         assert!(nulls.len() <= width);
         // SAFETY: the whole loop is inside one guard, and owns nothing that needs dropping. The
-        // result arrays have as many places as `nulls`.
+        // result arrays have `width` places, and `nulls` no more.
         unsafe {
             self.input.require_stored(cursor.row_type());
             let _current = Current::switch_to(self.row_memory());

@@ -11,7 +11,6 @@ use crate::check::compiled::Compiled;
 use crate::check::delta::Delta;
 use crate::check::queries::{PlanKey, Purpose};
 use crate::check::sample::Sampler;
-use crate::error::{Error, SqlState};
 use crate::pg::binder::ROW;
 use crate::pg::layout::{Column, Layout};
 use crate::pg::query::{Inputs, Snapshot, input_name};
@@ -77,13 +76,7 @@ impl ChangeRule {
             failing == 0 || check.options().tolerates(failing, checked)
         };
         if passes([verdict.failing, verdict.checked]) && !passes(as_seen) {
-            let message = format!(
-                "could not serialize access: check \"{}\" holds only with another transaction's changes",
-                check.label.name
-            );
-            Error::new(SqlState::SERIALIZATION_FAILURE, message)
-                .hint("The transaction might succeed if retried.")
-                .raise();
+            check.refuse_unserializable();
         }
         if examples.is_empty() {
             return verdict;

@@ -9,7 +9,6 @@ use crate::check::sample::Sampler;
 use crate::check::search::{PartReach, Suspect};
 use crate::check::sql::Source;
 use crate::check::{Check, reference, sql};
-use crate::error::{Error, SqlState};
 use crate::pg::error::attempt;
 use crate::pg::query::{Snapshot, input_name};
 use crate::pg::search::Violations;
@@ -59,13 +58,7 @@ pub fn evaluate(check: &Check, compiled: &Compiled, input: Input) -> Verdict {
         verdict.ok() || check.options().tolerates(verdict.failing, verdict.checked)
     };
     if twice && acceptable(&verdict) && !acceptable(&on(Snapshot::Transaction)) {
-        let message = format!(
-            "could not serialize access: check \"{}\" holds only with another transaction's changes",
-            check.label.name
-        );
-        Error::new(SqlState::SERIALIZATION_FAILURE, message)
-            .hint("The transaction might succeed if retried.")
-            .raise();
+        check.refuse_unserializable();
     }
     verdict
 }

@@ -241,7 +241,7 @@ unsafe fn membership(
             && same_equality(any.inputcollid, sys::exprCollation(operands[1]))
         {
             array.method = Some(Method::Gin);
-            array.hint = Some(format!("$1 OPERATOR(pg_catalog.@>) ARRAY[$2]::{array_type}"));
+            array.hint = Some(Side::membership_hint(&array_type));
         }
         Some(Test { comparison: Comparison::Other, sides: [value, array] })
     }

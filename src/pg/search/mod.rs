@@ -19,7 +19,7 @@ use super::memory::with_scratch;
 use super::nodes::{cast, copy, items, operands, walk};
 use super::query::{Analysed, Inputs, analyse};
 use crate::affected::query::Select;
-use crate::error::{Error, SqlState};
+use crate::error::Error;
 
 #[derive(Clone)]
 pub enum Violations {
@@ -240,10 +240,5 @@ unsafe fn require_columns(
 }
 
 fn changed() -> ! {
-    Error::new(
-        SqlState::SERIALIZATION_FAILURE,
-        "could not serialize access: a table was altered while a check was reading it",
-    )
-    .hint("The transaction might succeed if retried.")
-    .raise()
+    Error::unserializable("a table was altered while a check was reading it").raise()
 }

@@ -20,6 +20,7 @@ use super::row::Row;
 use super::row_type::Source;
 use super::scope::{Scope, serial};
 use super::store::Rows;
+use super::sys::unguarded;
 use super::upsert::Upsert;
 use crate::error::{Error, SqlState};
 
@@ -175,10 +176,7 @@ impl TriggerCall<'_> {
         unsafe {
             (*callback).link.func = Some(call);
             (*callback).link.arg = callback.cast();
-            crate::pg::sys::unguarded::MemoryContextRegisterResetCallback(
-                self.memory,
-                callback.cast(),
-            );
+            unguarded::MemoryContextRegisterResetCallback(self.memory, callback.cast());
         }
     }
 
