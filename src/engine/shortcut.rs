@@ -5,6 +5,7 @@
 
 use super::conclusion::is_previewing;
 use super::plan::{CheckSet, Target};
+use super::replaying::is_rehearsal;
 use crate::check::{Check, keys, reference};
 use crate::failures::counters;
 use crate::pg::probe::Probe;
@@ -46,7 +47,8 @@ pub fn proves_insert(target: &Target, call: &TriggerCall, rows: &Rows) -> bool {
         && target.id == plan.table.id
         && plan.has_shortcut()
         && !TRACK_TIMING.get()
-        && !is_previewing();
+        && !is_previewing()
+        && !is_rehearsal(call.statement());
     let passes = applies
         && plan.checks.row_rules.iter().all(|rules| rules.all_pass(rows))
         && plan.checks.others.iter().all(|check| is_proved_by_index(check, call, rows));

@@ -54,6 +54,16 @@ fn every_kind_of_check_is_counted_in_all_connections() {
 }
 
 #[test]
+fn rows_that_a_replay_only_rehearses_are_not_counted() {
+    let db = with_checks(&[("n > 0", "'quarantine', name => 'screen'")]);
+    db.run("ALTER TABLE t ADD UNIQUE (id); INSERT INTO t VALUES (1, 1), (1, -1), (2, -2)");
+    db.run("SELECT croft.drop_check('t', 'screen')");
+    db.add_with("t", "n < 9", "name => 'a'");
+    assert_eq!(db.rows("SELECT * FROM croft.replay('t')"), ["1|1"]);
+    becomes(&db, COUNTS, &["a|1|1|0|0"]);
+}
+
+#[test]
 fn a_wait_is_charged_to_the_check_that_caused_it() {
     let db = with_checks(&[
         ("n >= 0", "name => 'a'"),
