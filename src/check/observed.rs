@@ -255,7 +255,10 @@ fn as_written(check: &Check, parts: &[Expr]) -> Vec<(String, String)> {
     let named =
         |text: &str| Some((attempt(|| check.table.run(|| printed(text))).ok()??, text.to_owned()));
     let fragments = rule::fragments(&definition.rule, &functions.collect::<Vec<_>>());
-    fragments.into_iter().take(4 * MOST_MEASURES).filter_map(named).collect()
+    // The parser's remarks on the text were for its author, and not for each writer.
+    session::with_settings(&[(c"client_min_messages", "error")], || {
+        fragments.into_iter().take(4 * MOST_MEASURES).filter_map(named).collect()
+    })
 }
 
 /// What a user must be able to select, to have worked these expressions out alone.

@@ -83,12 +83,17 @@ fn no_ordinary_role_may_write_to_the_extensions_relations() {
         "SELECT oid::regclass FROM pg_class
          WHERE relnamespace = 'croft'::regnamespace AND relkind IN ('r', 'p', 'v')
            AND (has_table_privilege(oid, 'UPDATE, DELETE, TRUNCATE, TRIGGER')
-                OR has_table_privilege(oid, 'INSERT') AND relname <> 'pinned')",
+                OR has_table_privilege(oid, 'INSERT') AND relname NOT IN ('pinned', 'baseline_dump'))",
     );
     assert!(writable.is_empty(), "{writable:?}");
     // A restore inserts a role's own pins that have no table. Nothing else gets in.
     for row in ["0, 'stranger'", "0, NULL", "0, 'owner', 'pg_class'::regclass"] {
         db.fails(&format!("INSERT INTO croft.pinned VALUES ('public', 't', {row})")).code("42501");
     }
+    // It also brings baselines, through a table that keeps no row and takes only a role's own.
+    let baseline =
+        |table| format!("INSERT INTO croft.baseline_dump VALUES ({table}, NULL, 'd', '{{1}}')");
+    db.fails(&baseline("'pg_catalog', 'pg_class'")).code("42501");
+    assert_eq!(db.run(&baseline("'public', 'absent'")).affected, 0);
     assert_eq!(db.value("SELECT has_schema_privilege('croft', 'CREATE')"), "f");
 }
