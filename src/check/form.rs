@@ -1,4 +1,4 @@
-//! The questions that every form answers. Only the first has a default answer.
+//! The questions that every form answers. None has a default, so a forgotten one fails to compile.
 
 use std::cell::Cell;
 
@@ -19,12 +19,10 @@ use crate::report::Verdict;
 use crate::rule::{Call, Constant, Options, Properties, Role, Rule};
 
 pub trait Form: Sync {
-    /// A form that judges only changes implements that trait in place of this one.
-    fn on_changes(&self) -> Option<&dyn ChangeForm> {
-        None
-    }
-
     fn properties(&self) -> &'static Properties;
+
+    /// `None`, except from a form that judges only changes, which implements that trait in place of this one.
+    fn on_changes(&self) -> Option<&dyn ChangeForm>;
 
     /// Takes the arguments that are numbers out of `call`. What is left are the rule's terms.
     fn take_constants(&self, call: &mut Call) -> Result<Vec<Constant>>;

@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::shared::cycles::Graph;
 use crate::catalog::table::Table;
+use crate::check::change::ChangeForm;
 use crate::check::compiled::{Compiled, Term};
 use crate::check::delta::{Change, Summary};
 use crate::check::form::{Concern, Facts, Form, Input, Reach};
@@ -63,6 +64,10 @@ impl Form for Acyclic {
             judges_deletes: false,
             reads_old_rows: true,
         }
+    }
+
+    fn on_changes(&self) -> Option<&dyn ChangeForm> {
+        None
     }
 
     fn take_constants(&self, _: &mut Call) -> Result<Vec<Constant>> {

@@ -3,6 +3,7 @@
 use super::shared::aggregate;
 use super::shared::locking;
 use crate::catalog::table::Table;
+use crate::check::change::ChangeForm;
 use crate::check::compiled::{Compiled, Term};
 use crate::check::delta::{Change, Summary};
 use crate::check::form::{Concern, Facts, Form, Input, Reach};
@@ -42,6 +43,10 @@ impl Form for MinRows {
             judges_deletes: true,
             reads_old_rows: false,
         }
+    }
+
+    fn on_changes(&self) -> Option<&dyn ChangeForm> {
+        None
     }
 
     fn take_constants(&self, call: &mut Call) -> Result<Vec<Constant>> {

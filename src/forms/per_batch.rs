@@ -2,6 +2,7 @@
 
 use super::shared::aggregate;
 use crate::catalog::table::Table;
+use crate::check::change::ChangeForm;
 use crate::check::compiled::{Compiled, Term};
 use crate::check::delta::{Change, Summary};
 use crate::check::form::{Concern, Facts, Form, Input, Reach};
@@ -37,6 +38,10 @@ impl Form for PerBatch {
             judges_deletes: false,
             reads_old_rows: false,
         }
+    }
+
+    fn on_changes(&self) -> Option<&dyn ChangeForm> {
+        None
     }
 
     fn take_constants(&self, _: &mut Call) -> Result<Vec<Constant>> {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::shared::locking;
 use crate::catalog::table::Table;
+use crate::check::change::ChangeForm;
 use crate::check::compiled::{Compiled, Term};
 use crate::check::delta::{Change, Summary};
 use crate::check::form::{Concern, Facts, Form, Input, Reach};
@@ -58,6 +59,10 @@ impl Form for PerGroup {
             judges_deletes: true,
             reads_old_rows: true,
         }
+    }
+
+    fn on_changes(&self) -> Option<&dyn ChangeForm> {
+        None
     }
 
     fn take_constants(&self, _: &mut Call) -> Result<Vec<Constant>> {

@@ -4,6 +4,7 @@ use super::shared::aggregate;
 use super::shared::locking;
 use crate::catalog::table::Table;
 use crate::check::Check;
+use crate::check::change::ChangeForm;
 use crate::check::compiled::{Compiled, Term};
 use crate::check::delta::{Change, Summary};
 use crate::check::form::{Concern, Facts, Form, Input, Reach};
@@ -39,6 +40,10 @@ impl Form for WholeTable {
             judges_deletes: true,
             reads_old_rows: true,
         }
+    }
+
+    fn on_changes(&self) -> Option<&dyn ChangeForm> {
+        None
     }
 
     fn take_constants(&self, _: &mut Call) -> Result<Vec<Constant>> {
