@@ -7,6 +7,7 @@ CREATE TABLE croft.pinned (
     formers oid[] NOT NULL DEFAULT '{}',
     checks jsonb NOT NULL DEFAULT '[]',
     series jsonb NOT NULL DEFAULT '{}',
+    quarantine oid,
     CONSTRAINT pinned_pkey PRIMARY KEY (name, schema, owner)
 );
 CREATE INDEX pinned_tbl ON croft.pinned (tbl);
@@ -27,21 +28,22 @@ BEGIN
     IF NEW.tbl IS NOT NULL AND (SELECT rolsuper FROM pg_roles WHERE rolname = current_user) THEN
         RETURN NEW;
     END IF;
-    -- As a restore does with the table of a role that it lacks.
-    SELECT oid, rolname INTO NEW.owner, NEW.owner_name FROM pg_roles
-    WHERE rolname IN (NEW.owner_name, current_user) AND NEW.owner_name IS NOT NULL ORDER BY rolname = current_user;
-    IF NEW.tbl IS NOT NULL OR pg_has_role(NEW.owner, 'USAGE') IS NOT TRUE THEN
+    IF NEW.tbl IS NOT NULL OR NEW.owner_name IS NULL THEN
         RAISE EXCEPTION 'must be owner of pin %', NEW.name USING ERRCODE = 'insufficient_privilege';
     END IF;
+    -- The restoring role keeps what it cannot give to the owner, as it does a table.
+    SELECT oid, rolname INTO NEW.owner, NEW.owner_name FROM pg_roles
+    WHERE rolname IN (NEW.owner_name, current_user) AND pg_has_role(oid, 'USAGE') ORDER BY rolname = current_user;
     IF EXISTS (SELECT FROM croft.pinned WHERE (name, schema, owner) = (NEW.name, NEW.schema, NEW.owner)) THEN
         RETURN NULL;
     END IF;
     NEW.formers := '{}';
     NEW.series := '{}';
+    NEW.quarantine := NULL;
     RETURN NEW;
 END
 $$;
-COMMENT ON FUNCTION croft.restore_pin IS 'Internal: lets a role restore its own pins, and no others.';
+COMMENT ON FUNCTION croft.restore_pin IS 'Internal: restores a pin, only ever for a role that the caller acts as.';
 
 CREATE TRIGGER restore_pin BEFORE INSERT ON croft.pinned FOR EACH ROW EXECUTE FUNCTION croft.restore_pin();
 ALTER TABLE croft.pinned ENABLE ALWAYS TRIGGER restore_pin;

@@ -108,10 +108,8 @@ pub fn restore(of: &QualifiedName, pin_owner: Option<&str>, name: &str, levels: 
         return;
     };
     // As `croft.restore_pin` does with the pin itself.
-    let owner = names::find_role(owner).unwrap_or_else(session::current_user);
-    if !session::acts_as(owner) {
-        Error::new(SqlState::NO_PRIVILEGE, format!("must be owner of pin {}", of.name)).raise();
-    }
+    let owner = names::find_role(owner).filter(|owner| session::acts_as(*owner));
+    let owner = owner.unwrap_or_else(session::current_user);
     let levels = levels[levels.len().saturating_sub(LONGEST_BASELINE)..].to_vec();
     query(
         "WITH earlier AS (

@@ -19,20 +19,23 @@ pub struct Pin {
     pub owner: Oid,
     /// `None` while it is vacant.
     pub table: Option<Oid>,
-    /// The tables that have held it, with the latest last.
-    pub formers: Vec<Oid>,
+    /// The table that has left it last, unless that has taken another pin's checks since.
+    pub last: Option<Oid>,
+    /// Of a vacant pin. The name that its checks have for it follows no rename.
+    pub quarantine: Option<Oid>,
     /// As JSON. Its owner can have written anything here.
     checks: String,
 }
 
 impl Pin {
     fn new(record: &Record) -> Self {
-        let formers = record.text(4).split(' ').filter_map(|id| id.parse().ok());
+        let oid = |place: usize| record.0[place].as_ref().map(|_| record.oid(place));
         Self {
             name: name_of(record),
             owner: record.oid(2),
-            table: record.0[3].as_ref().map(|_| record.oid(3)),
-            formers: formers.map(Oid::from_u32).collect(),
+            table: oid(3),
+            last: oid(4),
+            quarantine: oid(6),
             checks: record.text(5).to_owned(),
         }
     }
@@ -69,7 +72,7 @@ pub fn any_named(name: &str) -> bool {
 
 /// Each owner can have one. That of a role which has been dropped is as good as gone.
 pub fn named(name: &QualifiedName) -> Vec<Pin> {
-    let sql = "SELECT schema, name, r.oid, tbl, array_to_string(formers, ' '), checks
+    let sql = "SELECT schema, name, r.oid, tbl, nullif(formers[cardinality(formers)], 0), checks, quarantine
                FROM croft.pinned p LEFT JOIN pg_class c ON c.oid = tbl
                JOIN pg_roles r ON r.oid = coalesce(relowner, p.owner)
                WHERE name = $2::name AND schema = $1::name ORDER BY tbl, r.oid";
@@ -91,6 +94,13 @@ pub fn was_held_by(table: Oid) -> bool {
     !query("SELECT FROM croft.pinned WHERE formers @> ARRAY[$1::oid]", &[&table]).is_empty()
 }
 
+/// For a table that is given a pin's checks, and so no longer has those of a pin that it has left.
+pub fn supersede(table: Oid) {
+    let sql = "UPDATE croft.pinned SET formers = formers || 0::oid
+               WHERE tbl IS NULL AND formers[cardinality(formers)] = $1::oid";
+    spi::catalog(sql, &[&table]);
+}
+
 /// Pins the table's name, in place of a vacant pin that its owner has there.
 pub fn hold(table: &Relation) {
     record(table);
@@ -107,7 +117,7 @@ pub fn record(table: &Relation) {
          )
          INSERT INTO croft.pinned (schema, name, owner, owner_name, tbl)
          VALUES ($1::name, $2::name, $3::oid, pg_get_userbyid($3::oid), $4::oid)
-         ON CONFLICT (name, schema, owner) DO UPDATE SET tbl = excluded.tbl, checks = '[]'",
+         ON CONFLICT (name, schema, owner) DO UPDATE SET tbl = excluded.tbl, checks = '[]', quarantine = NULL",
         &[&table.schema(), &table.name(), &table.owner(), &table.id()],
     );
 }
@@ -155,6 +165,8 @@ pub fn read_by(table: Oid, check: &str) -> Vec<QualifiedName> {
 /// The table no longer has the name, and its pin keeps `checks` for the next. No event trigger
 /// tells of REASSIGN OWNED, so the `owner` is given anew where it is known.
 pub fn vacate(table: Oid, owner: Option<Oid>, checks: &[Definition]) {
+    let quarantine: Vec<Oid> =
+        checks.iter().find_map(|check| check.quarantine.as_ref()?.find()).into_iter().collect();
     let checks: Vec<String> = checks.iter().map(Definition::to_json).collect();
     let owner: Vec<Oid> = owner.into_iter().collect();
     spi::catalog(
@@ -165,11 +177,11 @@ pub fn vacate(table: Oid, owner: Option<Oid>, checks: &[Definition]) {
     );
     let vacated = spi::catalog(
         "UPDATE croft.pinned
-         SET tbl = NULL, checks = $3::jsonb, owner = coalesce(($2::oid[])[1], owner),
+         SET tbl = NULL, checks = $3::jsonb, quarantine = ($4::oid[])[1], owner = coalesce(($2::oid[])[1], owner),
              owner_name = pg_get_userbyid(coalesce(($2::oid[])[1], owner)),
              formers = ARRAY(SELECT oid FROM pg_class WHERE oid = ANY (formers) AND oid <> tbl) || tbl
          WHERE tbl = $1::oid RETURNING schema, name, owner",
-        &[&table, &owner, &format!("[{}]", checks.join(","))],
+        &[&table, &owner, &format!("[{}]", checks.join(",")), &quarantine],
     );
     vacated.iter().for_each(|pin| baselines::leave_to_pin(table, &name_of(pin), pin.oid(2)));
 }

@@ -87,9 +87,11 @@ fn no_ordinary_role_may_write_to_the_extensions_relations() {
     );
     assert!(writable.is_empty(), "{writable:?}");
     // A restore inserts a role's own pins that have no table. Nothing else gets in.
-    for row in ["0, 'stranger'", "0, NULL", "0, 'owner', 'pg_class'::regclass"] {
+    for row in ["0, NULL", "0, 'owner', 'pg_class'::regclass"] {
         db.fails(&format!("INSERT INTO croft.pinned VALUES ('public', 't', {row})")).code("42501");
     }
+    db.run("INSERT INTO croft.pinned VALUES ('public', 'gone', 'stranger'::regrole, 'stranger')");
+    assert_eq!(db.rows("SELECT owner FROM croft.pins"), ["owner"]);
     // It also brings baselines, through a table that keeps no row and takes only a role's own.
     let baseline =
         |table| format!("INSERT INTO croft.baseline_dump VALUES ({table}, NULL, 'd', '{{1}}')");

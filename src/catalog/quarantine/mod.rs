@@ -7,7 +7,7 @@ mod types;
 
 pub use claim::{DBT_BACKUP, keep_apart, provide, sharing, users};
 pub use dropped::{carry_over, drop_column, must_not_be_lost};
-pub use heir::pass_to;
+pub use heir::{move_to_schema, pass_to};
 pub use types::retype;
 
 use std::rc::Rc;

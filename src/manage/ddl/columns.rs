@@ -30,7 +30,7 @@ pub fn renamed(subject: &Subject, rename: Option<&Rename>, quarantines: &[Follow
                 quarantine::carry_over(&table, quarantine, new);
             }
             (Subject::Relation(..), None) if *beside => {
-                quarantine::alter(quarantine, &format!("SET SCHEMA {}", quote(&table.schema)))
+                quarantine::move_to_schema(quarantine, &table.schema)
             }
             _ => {}
         }

@@ -103,8 +103,12 @@ pub fn after_drop(ddl: &Ddl) {
 /// Pins keep the checks of their dropped tables. The loss of any others is told.
 fn leave_pins(ddl: &Ddl, dropped: &[Dropped]) {
     let tables = || dropped.iter().filter(|object| object.kind == "table");
-    let leaver =
-        |(table, name)| Leaver { table, name, owner: super::owner_before_drop(ddl, table) };
+    let leaver = |(table, name)| Leaver {
+        table,
+        name,
+        owner: super::owner_before_drop(ddl, table),
+        with_schema: false,
+    };
     let held = pins::held_by(&tables().map(|table| table.id).collect::<Vec<_>>());
     let leavers: Vec<Leaver> = held.into_iter().map(leaver).collect();
     let is_pinned =

@@ -42,7 +42,8 @@ pub fn before_rename(ddl: &Ddl) -> bool {
         locked = tables;
     }
     if !locked.is_empty() {
-        let leaver = |(table, name)| Leaver { table, name, owner: owner_of(table) };
+        let with_schema = matches!(ddl.command(), Command::Rename(Subject::Schema(_), _));
+        let leaver = |(table, name)| Leaver { table, name, owner: owner_of(table), with_schema };
         leave(&pins::held_by(&locked).into_iter().map(leaver).collect::<Vec<_>>(), &[]);
     }
     !locked.is_empty()

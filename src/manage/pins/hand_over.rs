@@ -4,7 +4,7 @@ use super::readers;
 use crate::catalog::definition::{Definition, QualifiedName};
 use crate::catalog::pins::{self, Pin};
 use crate::catalog::table::{Table, require_checkable};
-use crate::catalog::triggers::{Installed, Stored};
+use crate::catalog::triggers::Stored;
 use crate::catalog::{baselines, quarantine, series};
 use crate::manage::bind;
 use crate::manage::diff::is_same_check;
@@ -24,7 +24,8 @@ pub fn hand_over(pin: &Pin, table: Oid) {
     pins::hold(&Relation::open(table, Lock::Freeze));
     let is_empty = is_empty(table);
     // One that only gets its name back has had its checks all along.
-    if pin.formers.last() != Some(&table) {
+    if pin.last != Some(table) {
+        pins::supersede(table);
         let checks = pin.checks().or_raise();
         let (quarantine, earlier_users) = release_quarantine(pin, &checks, table);
         let mut editor = Editor::new(&Relation::open(table, Lock::Freeze));
@@ -55,13 +56,13 @@ fn give_checks(
     quarantine: Option<QualifiedName>,
 ) -> Vec<Stored> {
     let checks: Vec<Definition> = checks.into_iter().map(|it| fit(editor, pin, it)).collect();
-    // What is on a table that held the pin before is an earlier state of the pin.
-    let held_it = pin.formers.contains(&editor.table.id);
+    // What is on a table that has held a pin is a copy of that pin's checks, and not its own.
+    let has_copies = pins::was_held_by(editor.table.id);
     for Stored { definition: own, .. } in editor.installed.checks.clone() {
         let replaces = |new: &Definition| {
             new.name == own.name || (new.key && own.key) || is_same_check(new, &own)
         };
-        if held_it || checks.iter().any(replaces) {
+        if has_copies || checks.iter().any(replaces) {
             editor.remove(&own.name);
         } else if own.quarantine.is_some() && quarantine.is_some() {
             editor.amend(Definition { quarantine: quarantine.clone(), ..own });
@@ -113,11 +114,8 @@ fn release_quarantine(
         return (None, Vec::new());
     };
     let is_owners = |table: &Oid| relation::owner_of(*table) == Some(pin.owner);
-    // The last table has followed any renaming of it, or of its schema.
-    let last = pin.formers.last().copied().filter(is_owners);
-    let last = last.and_then(|last| Relation::try_open(last, Lock::Freeze));
-    let moved = last.and_then(|last| quarantine::in_use(&Installed::read(&last)).cloned());
-    let name = moved.unwrap_or(named);
+    let kept = pin.quarantine.filter(is_owners).and_then(|id| Relation::try_open(id, Lock::Read));
+    let name = kept.map_or_else(|| named.clone(), |kept| QualifiedName::of(&kept));
     if quarantine::open(&name).is_none_or(|found| found.owner() != pin.owner) {
         return (None, Vec::new());
     }
@@ -130,7 +128,7 @@ fn release_quarantine(
             editor.amend(Definition { quarantine: None, ..definition });
         }
     }
-    (quarantine::pass_to(&Table::plain(heir), name), users)
+    (quarantine::pass_to(&Table::plain(heir), name, &named.name), users)
 }
 
 /// Where it cannot have one, its writes are refused until `enable_check`.

@@ -95,6 +95,8 @@ pub struct Leaver {
     pub table: Oid,
     pub name: QualifiedName,
     pub owner: Option<Oid>,
+    /// Its whole schema is being renamed, so its readers there go along with it.
+    pub with_schema: bool,
 }
 
 /// Leaves their pins vacant. A check elsewhere that needs one of `also_dropped` goes with that.

@@ -43,8 +43,9 @@ pub fn suspend(leaver: &Leaver, also_dropped: &[&str]) {
         "SELECT tbl, name FROM croft.catalog
          WHERE relations @> ARRAY[$1::oid] AND reads @> ARRAY[$1::oid] AND tbl <> $1::oid
            AND NOT needs && $2::text[]
+           AND NOT ($3::boolean AND (SELECT count(DISTINCT relnamespace) FROM pg_class WHERE oid IN (tbl, $1::oid)) = 1)
          ORDER BY tbl, name",
-        &[&leaver.table, &also_dropped.to_vec()],
+        &[&leaver.table, &also_dropped.to_vec(), &leaver.with_schema],
     );
     for (mut editor, mut check) in readers.iter().filter_map(|it| open(it, Lock::Freeze)) {
         editor.freeze();
@@ -117,21 +118,25 @@ fn rebind(table: Oid, mut check: Definition, from_text: bool, is_empty: bool) {
     }
 }
 
-/// A guard answers for the rows that it reads. An empty table has yet to get them.
+/// A guard answers for the rows that it reads. An empty table has yet to get them, and a table that
+/// has left a pin of its own is on its way out with the rows that it read.
 fn judge(editor: &mut Editor, stored: Stored, is_empty: bool) {
+    let is_replaced = pins::was_held_by(editor.table.id) && !super::is_pinned(editor.table.id);
     let mut validate = || validate_rows(editor, std::slice::from_ref(&stored), false);
-    if !is_empty {
-        return validate();
-    }
+    let (when, hint) = match (is_empty, is_replaced) {
+        (false, false) => return validate(),
+        (true, false) => {
+            ("while the new table is empty", "Call croft.validate_check after the load.")
+        }
+        (_, true) => ("on the new table", "Drop the table that has been replaced, or this check."),
+    };
     if attempt_only(|code| code.in_class("23"), validate).is_err() {
         let check = editor.amend(Definition { validated: false, ..stored.definition }).definition;
         let message = format!(
-            "check \"{}\" on {} fails while the new table is empty, and is no longer validated",
+            "check \"{}\" on {} fails {when}, and is no longer validated",
             check.name, editor.table.name
         );
-        Error::new(SqlState::WARNING, message)
-            .hint("Call croft.validate_check after the load.")
-            .warn();
+        Error::new(SqlState::WARNING, message).hint(hint).warn();
     }
 }
 

@@ -3,6 +3,7 @@
 mod faults;
 mod readers;
 pub mod restores;
+mod swaps;
 
 use croft_tests::*;
 
@@ -147,7 +148,9 @@ fn a_pin_binds_only_its_owners_tables() {
     stranger.fails("SELECT croft.unpin('t')").code("42501");
     db.run("DROP TABLE t");
     stranger.fails("SELECT croft.unpin('public.t')").code("42501");
-    stranger.fails("INSERT INTO croft.pinned VALUES ('public', 'x', 0, 'owner')").code("42501");
+    stranger.fails("INSERT INTO croft.pinned VALUES ('public', 'x', 0, 'owner', 1)").code("42501");
+    stranger.run("INSERT INTO croft.pinned VALUES ('public', 'x', 0, 'owner')");
+    assert_eq!(db.value("SELECT owner FROM croft.pins WHERE name = 'public.x'"), "stranger");
     stranger.notice(NEW).code("01000").says("belongs to owner");
     stranger.quiet("INSERT INTO t VALUES (1, -1); DELETE FROM t");
     db.admin().run("ALTER TABLE t OWNER TO owner");

@@ -60,3 +60,25 @@ fn the_owner_restores_data_alone() {
     run_script(&db, "owner", &script);
     assert_pinned(&db, &pins);
 }
+
+#[test]
+fn a_role_that_is_no_superuser_restores_vacant_pins_and_baselines() {
+    let db = Db::new(HELD_AND_VACANT);
+    db.run("CREATE TABLE p.feed (a int)");
+    db.add_with("p.feed", "drift(count(*), max_change => 0.1, warm_up => 1)", "name => 'level'");
+    db.run("SELECT croft.pin('p.feed'); INSERT INTO p.feed SELECT generate_series(1, 9); DROP TABLE p.feed");
+    let tables = dump(&db, &["--no-owner", "--no-acl", "--no-comments", "--exclude-schema=croft"]);
+    let rest = dump(&db, &["--data-only", "--schema=croft", "--extension=croft_checks"]);
+    for role in ["owner", "stranger"] {
+        let copy = Db::new("");
+        let database = copy.value("SELECT quote_ident(current_database())");
+        copy.admin().run(&format!("ALTER DATABASE {database} OWNER TO {role}"));
+        run_script(&copy, role, &tables);
+        run_script(&copy, role, &rest);
+        let pins: Vec<String> =
+            listed(&db).iter().map(|pin| pin.replace("|owner|", &format!("|{role}|"))).collect();
+        let conn = copy.connect(role);
+        assert_pinned(&conn, &pins);
+        conn.rejects("CREATE TABLE p.feed AS SELECT 1 a").by("level");
+    }
+}
