@@ -138,9 +138,9 @@ impl Plan {
     }
 
     pub(super) fn has_shortcut(&self) -> bool {
-        *self
-            .has_shortcut
-            .get_or_init(|| self.insert_watchers.is_empty() && shortcut::covers(&self.checks))
+        *self.has_shortcut.get_or_init(|| {
+            shortcut::covers(&self.table, &self.checks) && self.insert_watchers.is_empty()
+        })
     }
 
     pub fn screening(&self) -> &Rc<Screening> {

@@ -6,6 +6,7 @@
 use super::conclusion::is_previewing;
 use super::plan::{CheckSet, Target};
 use super::replaying::is_rehearsal;
+use crate::catalog::table::Table;
 use crate::check::{Check, keys, reference};
 use crate::failures::counters;
 use crate::pg::probe::Probe;
@@ -19,7 +20,7 @@ use crate::settings::TRACK_TIMING;
 const MOST_ROWS: u64 = 16;
 
 /// Whether a pass of each check can be proved here, and leaves nothing to do but count it.
-pub(super) fn covers(checks: &CheckSet) -> bool {
+pub(super) fn covers(table: &Table, checks: &CheckSet) -> bool {
     let is_plain = |check: &Check| {
         let options = check.options();
         let is_simple =
@@ -34,7 +35,9 @@ pub(super) fn covers(checks: &CheckSet) -> bool {
         Some((_, resources)) => resources.parent.is_some(),
         None => false,
     };
-    checks.changes.all.is_empty()
+    // A transition table has NULL for a virtual column, until the delta is made.
+    table.layout.columns().all(|column| !column.is_virtual)
+        && checks.changes.all.is_empty()
         && checks.all.iter().all(|check| is_plain(check))
         && checks.row_rules.iter().all(|rules| rules.is_pure())
         && checks.others.iter().all(|check| has_index(check))
