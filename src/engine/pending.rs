@@ -348,6 +348,19 @@ pub fn widen(table: Oid) {
     });
 }
 
+/// `table` may have lost the primary key by which the rows kept from it are followed. Later DDL could
+/// bring it back, after updates of it that went unrecorded.
+pub fn widen_if_rekeyed(table: Oid) {
+    for key in pending_keys(false) {
+        let kept_as = with_entries(|entries| entries.get(&key)?.signature.clone());
+        let Some(kept_as) = kept_as.filter(|(from, ..)| *from == table) else { continue };
+        let now = check_of(key).and_then(|check| shape(&check, check.compiled().ok()?, key.2));
+        if now.is_none_or(|(_, signature)| signature != kept_as) {
+            with_entries(|entries| entries.get_mut(&key).map(|entry| entry.spoiled = true));
+        }
+    }
+}
+
 impl Pending {
     pub const fn new() -> Self {
         Self { entries: BTreeMap::new(), any_judged: false }

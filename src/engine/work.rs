@@ -10,13 +10,13 @@ use crate::check::allowance::net;
 use crate::check::compiled::Compiled;
 use crate::check::delta::{Change, Delta, Summary};
 use crate::check::form::{Concern, Facts, Input};
-use crate::check::queries::PlanKey;
+use crate::check::queries::{PlanKey, Purpose};
 use crate::check::search::{Search, Site};
 use crate::pg::query::Snapshot;
 use crate::pg::relation::{Lock, Relation};
 use crate::pg::store::Rows;
 
-static ANY_ROW: PlanKey = PlanKey::new();
+static OLDER_ROW: PlanKey = PlanKey::new();
 
 pub struct Work {
     pub check: Rc<Check>,
@@ -108,7 +108,9 @@ fn own_changes(check: &Check, compiled: &Compiled, delta: &Delta) -> Vec<Change>
         Concern::HarmfulRows | Concern::AsPlanned => {
             let mut changes =
                 planned_changes(check, compiled.search(), own_site(), &check.table, delta);
-            if !Change::any_whole(&changes) && delta.summary.inserts && was_excused(check, compiled)
+            if !Change::any_whole(&changes)
+                && delta.summary.inserts
+                && was_excused(check, compiled, delta)
             {
                 changes.push(Change::Everything);
             }
@@ -201,15 +203,32 @@ pub(super) fn sift_counted(Work { check, changes }: &mut Work) -> Counted {
 }
 
 /// A check on a table as a whole is added to an empty one without having to hold.
-fn was_excused(check: &Check, compiled: &Compiled) -> bool {
+fn was_excused(check: &Check, compiled: &Compiled, delta: &Delta) -> bool {
     let holds_when_empty = || {
         !compiled.contents.has_subquery
             && evaluate::verdict(check, Input::Batch(&Rows::new(&check.table.layout)), true).ok()
     };
-    let any_row =
-        || format!("SELECT count(*) FROM (SELECT FROM {} LIMIT 1) first", check.table.sql);
     check.properties().is_table_form()
         && !check.options().allow_existing
         && !*check.holds_when_empty.get_or_init(holds_when_empty)
-        && check.counts(ANY_ROW.variant(0), any_row, &[], Snapshot::BeforeCommand)[0] == 0
+        && was_empty(check, delta)
+}
+
+/// No snapshot leaves out the rows that ATTACH or COPY FREEZE brings, so unless an older row turns up,
+/// the table counts as empty if it had no more rows than the write.
+fn was_empty(check: &Check, delta: &Delta) -> bool {
+    let (table, written) = (&check.table.sql, delta.new.as_ref().map_or(0, Rows::len));
+    let is_within_write = |snapshot| {
+        let sql =
+            || format!("SELECT count(*) FROM (SELECT FROM {table} LIMIT {}) first", written + 1);
+        check.counts(Purpose::Once, sql, &[], snapshot)[0] <= written
+    };
+    if delta.summary.attaches.is_some() {
+        return is_within_write(Snapshot::Latest);
+    }
+    let older = || {
+        format!("SELECT count(*) FROM (SELECT xmin x FROM {table} LIMIT 1) first WHERE age(x) > 0")
+    };
+    check.counts(OLDER_ROW.variant(0), older, &[], Snapshot::BeforeCommand)[0] == 0
+        && is_within_write(Snapshot::BeforeCommand)
 }

@@ -13,7 +13,7 @@ use crate::check::totals::stamp;
 use crate::check::trees::Trees;
 use crate::citus;
 use crate::engine::baselines;
-use crate::error::Error;
+use crate::error::{Error, SqlState};
 use crate::forms;
 use crate::pg::error::{OrRaise, attempt};
 use crate::pg::layout::Layout;
@@ -46,7 +46,7 @@ impl Editor {
 
     /// Waits for the writers of the table and its partitions, and keeps new ones out.
     pub fn freeze(&self) {
-        freeze(self.table.id);
+        refuse_running_writes(freeze(self.table.id).into_iter().filter(|it| *it != self.table.id));
         self.is_frozen.set(true);
     }
 
@@ -150,7 +150,7 @@ impl Editor {
             verdict.map_err(|error| error.about(&self.table.name, &definition.rule)).or_raise()
         };
         vet();
-        freeze(read);
+        refuse_running_writes(freeze(read).into_iter().filter(|it| *it != self.table.id));
         vet();
         self.watched.push(read);
     }
@@ -181,9 +181,27 @@ impl Editor {
     }
 }
 
-pub fn freeze(table: Oid) {
+/// Gives the table and its partitions.
+pub fn freeze(table: Oid) -> Vec<Oid> {
     let _locked = Relation::open(table, Lock::Freeze);
-    relation::family(table, Lock::Freeze);
+    relation::family(table, Lock::Freeze)
+}
+
+/// No lock keeps out this session's own running write, which fires only the triggers that it began
+/// with. The caller must have none of the tables open.
+pub fn refuse_running_writes(tables: impl IntoIterator<Item = Oid>) {
+    let mut tables = tables.into_iter().map(|table| Relation::open(table, Lock::Read));
+    if let Some(table) = tables.find(Relation::is_being_written) {
+        refuse_in_use(&table);
+    }
+}
+
+pub fn refuse_in_use(table: &Relation) -> ! {
+    let message = format!(
+        "cannot change the checks of \"{}\" while a query of this session is using it",
+        table.name()
+    );
+    Error::new(SqlState::IN_USE, message).raise()
 }
 
 /// What the triggers of a tree must deliver: for its own checks, and for those that watch it.

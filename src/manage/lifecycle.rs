@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::bind;
-use super::editor::Editor;
+use super::editor::{Editor, refuse_in_use};
 use crate::catalog::definition::Definition;
 use crate::catalog::table::{open_owned, open_root};
 use crate::catalog::triggers::Stored;
@@ -23,11 +23,7 @@ use crate::pg::{Oid, spi};
 pub(super) fn edit(table: Oid) -> Editor {
     let relation = open_owned(table, Lock::Alter);
     if relation.is_in_use() {
-        let message = format!(
-            "cannot change the checks of \"{}\" while a query of this session is using it",
-            relation.name()
-        );
-        Error::new(SqlState::IN_USE, message).raise();
+        refuse_in_use(&relation);
     }
     super::shards::refuse_unrepeated_edit(table);
     Editor::new(&relation)

@@ -80,6 +80,7 @@ pub enum Change {
     Retype(Retype),
     /// A generated column has a new expression.
     Regenerate(String),
+    DropConstraint,
     Attach(Oid),
     Detach {
         partition: Oid,
@@ -354,6 +355,7 @@ unsafe fn change(command: *mut sys::AlterTableCmd, call: Scope) -> Option<Change
             Alter::AT_AddColumn => Change::AddColumn,
             Alter::AT_DropColumn => Change::DropColumn(optional((*command).name)?),
             Alter::AT_AlterColumnType => Change::Retype(Retype::read(command, call)?),
+            Alter::AT_DropConstraint => Change::DropConstraint,
             Alter::AT_AttachPartition => Change::Attach(find(partition?.name)?),
             Alter::AT_DetachPartition | Alter::AT_DetachPartitionFinalize => {
                 let partition = partition?;

@@ -122,6 +122,13 @@ impl Relation {
         unsafe { (*self.raw()).rd_refcnt > 1 }
     }
 
+    /// Whether it is in use by what may be a write.
+    pub fn is_being_written(&self) -> bool {
+        // SAFETY: the relation is open.
+        self.is_in_use()
+            && unsafe { sys::CheckRelationLockedByMe(self.raw(), Lock::Write as c_int, false) }
+    }
+
     /// The top of its partition tree, which is itself unless it is a partition.
     pub fn root(&self) -> Oid {
         if !self.is_partition() {

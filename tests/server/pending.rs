@@ -156,6 +156,28 @@ fn ddl_works_and_loses_nothing_that_is_pending() {
 }
 
 #[test]
+fn a_row_is_not_lost_while_its_primary_key_is_away() {
+    for (rule, options) in [
+        ("g IN (SELECT id FROM p)", "guard => true"),
+        ("g IN (SELECT id FROM p)", "deferred => true, allow_existing => true"),
+        ("assertion(NOT EXISTS (SELECT FROM t JOIN p ON p.id = -t.g))", ""),
+    ] {
+        for meanwhile in ["", ", ADD PRIMARY KEY (other)"] {
+            let db = Db::new(
+                "CREATE TABLE p AS SELECT 1 id; CREATE TABLE t (id int PRIMARY KEY, g int, other int)",
+            );
+            db.add_with("t", rule, options);
+            let renumbering = format!(
+                "ALTER TABLE t DROP CONSTRAINT t_pkey{meanwhile}; UPDATE t SET id = id + 1000;
+                 ALTER TABLE t DROP CONSTRAINT IF EXISTS t_pkey, ADD PRIMARY KEY (id)"
+            );
+            db.rejects(&format!("INSERT INTO t VALUES (1, -1, 1); {renumbering}"));
+            db.run(&format!("INSERT INTO t VALUES (1, 1, 1); {renumbering}"));
+        }
+    }
+}
+
+#[test]
 fn keys_of_a_former_type_do_not_upset_the_commit() {
     play(&[&[
         "$break; $mend; ALTER TABLE t ALTER k TYPE numeric; ALTER TABLE p ALTER id TYPE numeric",

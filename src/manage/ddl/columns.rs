@@ -49,6 +49,9 @@ pub fn altered(table: Oid, changes: &[Change], quarantines: &[Follower], cascade
         tables.iter().copied().filter(|_| !columns.is_empty()).for_each(pending::widen);
         rewrite::rebind_readers(&tables, &columns);
     }
+    if changes.iter().any(|change| matches!(change, Change::DropConstraint)) {
+        pending::widen_if_rekeyed(table);
+    }
 }
 
 fn follow_in_quarantine(follower: &Follower, changes: &[Change], cascade: bool) {

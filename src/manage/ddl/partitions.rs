@@ -5,7 +5,7 @@ use crate::citus;
 use crate::engine::existing;
 use crate::error::Error;
 use crate::forms;
-use crate::manage::editor::{align_tree, freeze, needs_of};
+use crate::manage::editor::{align_tree, freeze, needs_of, refuse_running_writes};
 use crate::manage::shards;
 use crate::pg::relation::{self, Kind, Lock, Relation};
 use crate::pg::{Oid, spi};
@@ -100,6 +100,9 @@ pub fn attached(parent: Oid, partition: Oid) {
         cover(parent, partition);
         return shards::judge_at_commit(root.id());
     }
+    drop(incoming);
+    refuse_running_writes(relation::family(partition, Lock::Read));
+    let incoming = Relation::open(partition, Lock::Read);
     let screened = existing::screen_partition(root.id(), &incoming);
     cover(parent, partition);
     existing::after_attach(root.id(), &incoming, screened);

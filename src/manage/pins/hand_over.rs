@@ -8,7 +8,7 @@ use crate::catalog::triggers::Stored;
 use crate::catalog::{baselines, quarantine, series};
 use crate::manage::bind;
 use crate::manage::diff::is_same_check;
-use crate::manage::editor::{Editor, freeze};
+use crate::manage::editor::{Editor, freeze, refuse_running_writes};
 use crate::manage::lifecycle::validate_rows;
 use crate::manage::record::record;
 use crate::pg::error::{OrRaise, attempt};
@@ -18,7 +18,7 @@ use crate::pg::{Oid, spi};
 /// Gives a vacant pin to the table that now has its name.
 pub fn hand_over(pin: &Pin, table: Oid) {
     require_checkable(&Relation::open(table, Lock::Freeze));
-    freeze(table);
+    refuse_running_writes(freeze(table));
     let kept_baselines = baselines::take_from_pin(&pin.name, pin.owner);
     let history = series::left_with(pin);
     pins::hold(&Relation::open(table, Lock::Freeze));
