@@ -244,8 +244,9 @@ impl Replay {
         let (refused, why): (Vec<String>, Vec<String>) = reasons.into_iter().unzip();
         let error = if self.keeps_errors { ", croft_error = NULL" } else { "" };
         let note = format!(
-            "UPDATE {} SET croft_checks = ARRAY[refused.why]{error} FROM ROWS FROM (unnest($1::int8[]), unnest($2::text[])) AS refused (croft_row_id, why)
-             WHERE croft_id = croft_row_id",
+            "UPDATE {} kept SET croft_checks = ARRAY[refused.why]{error}
+             FROM ROWS FROM (unnest($1::int8[]), unnest($2::text[])) AS refused (id, why)
+             WHERE kept.croft_id = refused.id",
             self.quarantine.sql
         );
         self.sql(&note, &[&refused, &why]);

@@ -144,3 +144,30 @@ fn a_rebuilt_table_gives_its_old_quarantine_the_new_types_if_the_values_fit() {
     assert_eq!(db.value(REPLAY), "2|0");
     assert_eq!(db.rows("TABLE t"), ["1|70000|abc|1.50", "1|10000000000|longer|2.00"]);
 }
+
+#[test]
+fn no_column_collides_with_a_name_that_a_replay_uses() {
+    let names = "croft_row_id croft_row croft_there croft_updated croft_inserted id why refused kept \
+                 again round versions taken written checks error";
+    let columns: Vec<String> = names.split(' ').map(|name| format!("{name} int")).collect();
+    for upsert in [false, true] {
+        let db = Db::new(&format!(
+            "CREATE TABLE t (k int PRIMARY KEY, a int CONSTRAINT small CHECK (a < 5), {});
+             INSERT INTO t VALUES (1, 1)",
+            columns.join(", ")
+        ));
+        db.add_with("t", "a > 0", "'quarantine'");
+        db.add_with("t", "batch_unique(a)", "'quarantine'");
+        db.run(
+            "INSERT INTO t VALUES (1, 0), (2, -2), (3, -7), (4, 0); UPDATE t_quarantine SET a = -a",
+        );
+        assert_eq!(
+            db.value(&format!("SELECT * FROM croft.replay('t', 'id IS NULL', {upsert})")),
+            "1|3"
+        );
+        assert_eq!(
+            db.rows("SELECT croft_checks FROM t_quarantine ORDER BY k"),
+            ["{check_a}", "{small}", "{check_a}"]
+        );
+    }
+}
