@@ -298,6 +298,11 @@ pub fn on_row(call: &TriggerCall) -> bool {
             })
         }),
     });
+    // The server tests only rows that it has written. A replay would put this one where its writer
+    // could not have.
+    if !passes {
+        call.require_check_options();
+    }
     with_statement(id, |statement| {
         statement.screens.push(screen);
         if !passes {

@@ -62,6 +62,7 @@ pub mod trigger;
 mod upsert;
 pub mod versions;
 pub mod worker;
+mod writing;
 
 pub(crate) use export::export;
 pub use memory::Backend;

@@ -158,3 +158,44 @@ fn deleting_a_row_whose_replacement_is_quarantined_warns() {
         db.run("INSERT INTO t VALUES (1, 1), (2, 2)").notices[1].says("(id=2)");
     }
 }
+
+#[test]
+fn a_row_that_a_views_check_option_forbids_is_refused() {
+    for table in [PLAIN, PARTITIONED] {
+        for condition in ["id < 20", "id IN (SELECT generate_series(1, 19))", "twice < 40"] {
+            let db = with_two_rows(table, UPDATES);
+            db.run(&format!(
+                "ALTER TABLE t ADD twice int GENERATED ALWAYS AS (id * 2) STORED;
+                 CREATE VIEW inside AS SELECT id, n FROM t WHERE {condition} WITH CHECK OPTION;
+                 CREATE VIEW above AS TABLE inside; GRANT ALL ON inside, above TO writer"
+            ));
+            let writer = db.connect("writer");
+            for view in ["inside", "above"] {
+                for write in [
+                    format!("INSERT INTO {view} VALUES (3, -1), (50, -1)"),
+                    format!("WITH i AS (INSERT INTO {view} VALUES (50, -1)) SELECT"),
+                    format!("UPDATE {view} SET id = 50, n = -1 WHERE id = 1"),
+                    format!("INSERT INTO {view} VALUES (50, -1) ON CONFLICT DO NOTHING"),
+                    format!(
+                        "INSERT INTO {view} VALUES (1, 1) ON CONFLICT (id) DO UPDATE SET id = 50, n = -1"
+                    ),
+                ] {
+                    writer.fails(&write).code("44000").says("inside");
+                }
+            }
+            writer.notice("INSERT INTO inside VALUES (3, -3), (15, -15), (16, 16)");
+            writer.notice("UPDATE above SET n = -1 WHERE id = 1");
+            assert_eq!(rows(&db), ["1|1 2|9 16|16", "3|-3 15|-15 1|-1"]);
+        }
+    }
+}
+
+#[test]
+fn a_check_option_does_not_compute_generated_columns_that_it_does_not_read() {
+    let db = with_two_rows(PLAIN, UPDATES);
+    db.run(
+        "ALTER TABLE t ADD root float GENERATED ALWAYS AS (sqrt(n)) STORED;
+         CREATE VIEW inside AS SELECT id, n FROM t WHERE id < 20 WITH CHECK OPTION",
+    );
+    db.notice("INSERT INTO inside VALUES (3, -3)").starts("QUARANTINED");
+}

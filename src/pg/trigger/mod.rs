@@ -22,6 +22,7 @@ use super::scope::{Scope, serial};
 use super::store::Rows;
 use super::sys::unguarded;
 use super::upsert::Upsert;
+use super::writing::Writing;
 use crate::error::{Error, SqlState};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -260,6 +261,21 @@ impl TriggerCall<'_> {
         assert!(self.event() == Event::Insert);
         // SAFETY: the slot holds the row that is being inserted.
         self.upsert().is_some_and(|upsert| unsafe { upsert.conflicts(self.row().slot, generate) })
+    }
+
+    /// For a BEFORE row trigger on INSERT or UPDATE: raises if a view's CHECK OPTION forbids the row.
+    pub fn require_check_options(&self) {
+        assert!(self.is_before() && self.is_for_a_row());
+        let (row, command) = match self.event() {
+            Event::Insert => (self.row(), sys::CmdType::CMD_INSERT),
+            _ => (self.new_row(), sys::CmdType::CMD_UPDATE),
+        };
+        // SAFETY: it is such a trigger, and is running. The slot holds the row that it was given.
+        unsafe {
+            if let Some(writing) = Writing::of(self.memory, self.data.tg_trigger) {
+                writing.require_check_options(row.slot, command);
+            }
+        }
     }
 
     /// In an AFTER trigger of the same statement and relation: has `trigger`, which is an AFTER
