@@ -81,6 +81,8 @@ pub enum Change {
     /// A generated column has a new expression.
     Regenerate(String),
     DropConstraint,
+    /// A generated column becomes an ordinary one.
+    DropExpression(String),
     Attach(Oid),
     Detach {
         partition: Oid,
@@ -354,6 +356,7 @@ unsafe fn change(command: *mut sys::AlterTableCmd, call: Scope) -> Option<Change
         Some(match (*command).subtype {
             Alter::AT_AddColumn => Change::AddColumn,
             Alter::AT_DropColumn => Change::DropColumn(optional((*command).name)?),
+            Alter::AT_DropExpression => Change::DropExpression(optional((*command).name)?),
             Alter::AT_AlterColumnType => Change::Retype(Retype::read(command, call)?),
             Alter::AT_DropConstraint => Change::DropConstraint,
             Alter::AT_AttachPartition => Change::Attach(find(partition?.name)?),

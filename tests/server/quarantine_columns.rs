@@ -171,3 +171,20 @@ fn no_column_collides_with_a_name_that_a_replay_uses() {
         );
     }
 }
+
+#[test]
+fn waiting_rows_get_the_values_of_a_column_that_stops_being_generated() {
+    let db = Db::new(
+        "CREATE TABLE t (id int PRIMARY KEY, a int, b int); INSERT INTO t VALUES (1, 1, 1)",
+    );
+    db.add_with("t", "a > 0", "'quarantine', quarantine_updates => true");
+    db.run(
+        "UPDATE t SET a = 0; INSERT INTO t VALUES (2, 0, 0);
+         ALTER TABLE t ADD g int GENERATED ALWAYS AS (12 / b) STORED",
+    );
+    let change = "ALTER TABLE t ALTER g DROP EXPRESSION, DROP b";
+    db.fails(change).code("22012").says("t_quarantine");
+    db.run(&format!("UPDATE t_quarantine SET a = 1, b = id + 1; {change}"));
+    assert_eq!(db.value("SELECT * FROM croft.replay('t', upsert => true)"), "2|0");
+    assert_eq!(db.rows("SELECT id, g FROM t ORDER BY id"), ["1|6", "2|4"]);
+}

@@ -2,11 +2,13 @@
 
 mod claim;
 mod dropped;
+mod generated;
 mod heir;
 mod types;
 
 pub use claim::{DBT_BACKUP, keep_apart, provide, sharing, users};
 pub use dropped::{carry_over, drop_column, must_not_be_lost};
+pub use generated::keep_values;
 pub use heir::{move_to_schema, pass_to};
 pub use types::retype;
 
@@ -63,6 +65,8 @@ pub struct Follower {
     pub beside: bool,
     /// The table's columns before the command.
     pub columns: Vec<String>,
+    /// Those of them that were generated, with their expressions.
+    pub generated: Vec<(String, String)>,
 }
 
 /// Those that a change to `relation` reaches. DDL is repeated with its author's rights, so a
@@ -71,7 +75,10 @@ pub struct Follower {
 pub fn followers(relation: Oid) -> Vec<Follower> {
     let found = spi::catalog(
         "SELECT DISTINCT t.oid, nspname, q.relname, q.relnamespace = t.relnamespace,
-                (SELECT jsonb_agg(attname) FROM pg_attribute WHERE attrelid = t.oid AND attnum > 0 AND NOT attisdropped)
+                (SELECT jsonb_agg(attname) FROM pg_attribute WHERE attrelid = t.oid AND attnum > 0 AND NOT attisdropped),
+                (SELECT jsonb_agg(ARRAY[attname::text, pg_get_expr(adbin, adrelid)])
+                 FROM pg_attribute JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
+                 WHERE attrelid = t.oid AND attgenerated <> '')
          FROM croft.catalog c
          JOIN pg_class t ON t.oid = c.tbl
          JOIN pg_class q ON q.oid = ANY (c.relations) AND q.relname = c.definition #>> '{quarantine,name}'
@@ -92,6 +99,7 @@ pub fn followers(relation: Oid) -> Vec<Follower> {
         },
         beside: record.text(3) == "t",
         columns: serde_json::from_str(record.text(4)).unwrap_or_default(),
+        generated: serde_json::from_str(record.text(5)).unwrap_or_default(),
     };
     found.iter().map(follower).collect()
 }

@@ -59,6 +59,12 @@ fn follow_in_quarantine(follower: &Follower, changes: &[Change], cascade: bool) 
     if changes.iter().any(|change| matches!(change, Change::NewOwner)) {
         quarantine::give_to_owner(&table, name);
     }
+    // The expression reads the columns as they were before the command.
+    for change in changes {
+        if let Change::DropExpression(column) = change {
+            quarantine::keep_values(&table, follower, column);
+        }
+    }
     let retypes = changes.iter().filter_map(|change| match change {
         Change::Retype(retype) => Some(retype),
         _ => None,
