@@ -50,6 +50,7 @@ pub fn finish(statement: Statement, unsettled: Unsettled) {
     let task = |parts: &[Part]| {
         let (plan, mut delta) = (Rc::clone(&parts[0].target.plan), delta(parts));
         delta.summary.is_alone = is_alone;
+        delta.summary.withdraws = delta.summary.removed_rows && withdraws(parts, &delta);
         // An upsert screens rows that it then does not insert, so the counts alone would not do.
         let screened =
             !delta.summary.updates && vouched.contains(&(plan.table.id, count(&delta.new)));
@@ -63,6 +64,14 @@ pub fn finish(statement: Statement, unsettled: Unsettled) {
 
 fn count(rows: &Option<Rows>) -> u64 {
     rows.as_ref().map_or(0, Rows::len)
+}
+
+/// Whether the parts hold nothing but the rows that quarantine is taking out.
+fn withdraws(parts: &[Part], delta: &Delta) -> bool {
+    let deleted = count(&delta.old);
+    let has_all = |part: &&Part| part.event == Event::Delete && count(&part.old) == deleted;
+    let part = parts.iter().find(has_all).filter(|_| !delta.summary.has_new_rows);
+    part.is_some_and(|part| quarantine::claim_withdrawal(part.target.id, deleted))
 }
 
 /// Brings each table's parts together, those whose old and new rows pair up first.

@@ -74,6 +74,8 @@ pub struct Summary {
     pub attaches: Option<Oid>,
     /// No other statement is under way, whose rows have yet to be judged.
     pub is_alone: bool,
+    /// All that it did was to take rows that had just arrived out again, for quarantine.
+    pub withdraws: bool,
     pub has_new_rows: bool,
     pub updated_rows: bool,
     /// Also true where a row that a MERGE moved between partitions may have arrived as a delete and

@@ -179,7 +179,7 @@ fn screen_table(checks: &[Rc<Check>], partition: Option<&Table>, conclusion: &mu
         true
     });
     if let Some(rows) = quarantine::keep_screened(screen, false, conclusion)
-        && let Err(error) = quarantine::remove(check, source, Removal::Addressed(&rows))
+        && let Err(error) = quarantine::remove(check, checks, source, Removal::Addressed(&rows))
     {
         let causes = conclusion.set_aside.pop().into_iter().flat_map(|each| each.causes);
         conclusion.reject_unmoved(causes.collect(), &error.message);

@@ -61,7 +61,9 @@ impl Task {
     fn change_rules(&self, conclusion: &mut Conclusion) {
         let rules = &self.checks().changes;
         match (self, rules.all.first()) {
-            (Self::Write { delta, .. }, Some(_)) => rules.evaluate(delta, conclusion),
+            (Self::Write { delta, .. }, Some(_)) if !delta.summary.withdraws => {
+                rules.evaluate(delta, conclusion)
+            }
             (Self::Scan(_), Some(check)) if conclusion.occasion == Occasion::Load => {
                 let rows = scan::copy_of(&check.table, &check.table);
                 rules.evaluate(&Delta::arrival(rows), conclusion)

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::conclusion::{Conclusion, Effect, SetAside};
 use super::screen::{ERRORS, Screen, UPDATED};
-use super::{lost_rows, plan};
+use super::{lost_rows, plan, txn};
 use crate::catalog::quarantine::ERROR_COLUMN;
 use crate::catalog::table::Table;
 use crate::check::queries::Purpose;
@@ -19,7 +19,7 @@ use crate::pg::relation::{self, Lock, Relation};
 use crate::pg::row::Row;
 use crate::pg::spi::{self, Parameter};
 use crate::pg::store::Rows;
-use crate::pg::trigger::Event;
+use crate::pg::trigger::{self, Event};
 use crate::pg::{Oid, session, transaction};
 use crate::report::{Occasion, Verdict};
 use crate::rule::OnFailure;
@@ -185,9 +185,46 @@ pub fn address(alias: &str) -> String {
     format!("({alias}.tableoid::pg_catalog.text || {alias}.ctid::pg_catalog.text)")
 }
 
+/// Our DELETE of rows that have only just arrived, which to the rules on changes is no delete.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Withdrawal {
+    relation: Oid,
+    /// That of its own triggers. Those of any statement that they run are deeper.
+    depth: i32,
+    /// A cascade adds its rows to the same transition table, and so makes them more.
+    rows: u64,
+}
+
+/// For an AFTER trigger that was given so many deleted rows. It is true only once for each removal.
+pub fn claim_withdrawal(relation: Oid, rows: u64) -> bool {
+    let is_this = |it: Withdrawal| it == Withdrawal { relation, depth: trigger::depth(), rows };
+    txn::peek(|txn| txn.withdrawal).is_some_and(is_this)
+        && txn::with(|txn| txn.withdrawal.take()).is_some()
+}
+
+/// Whether no rule on deletes has been guarding the rows. `judging` are the checks that meet them now.
+fn have_just_arrived(table: &Table, removal: Removal, judging: &[Rc<Check>]) -> bool {
+    let is_new = |rule: &Rc<Check>| {
+        txn::has_added(rule.id) || judging.iter().any(|check| check.id == rule.id)
+    };
+    matches!(removal, Removal::Inserted(_) | Removal::Attached(..))
+        || plan::target(table.id).plan.checks.changes.judging_deletes().all(is_new)
+}
+
+/// Such a rule's statements would run at the depth of ours.
+fn has_rule_on_delete(table: Oid) -> bool {
+    let sql = "SELECT FROM pg_rewrite WHERE ev_class = $1::oid AND ev_type = '4'";
+    !spi::catalog(sql, &[&table]).is_empty()
+}
+
 /// Deletes the rows, or does nothing and says why: it must touch no others, and leave none.
-/// `source` is the check's table, or the partition that has them all.
-pub fn remove(check: &Check, source: &Table, removal: Removal) -> Result<()> {
+/// `source` is the table of `check`, which is one of `judging`, or the partition that has them all.
+pub fn remove(
+    check: &Check,
+    judging: &[Rc<Check>],
+    source: &Table,
+    removal: Removal,
+) -> Result<()> {
     let (table, rows) = (&check.table, removal.rows());
     if let Some(referrer) = find_referrer(table, removal) {
         return Err(Error::new(SqlState::WRONG_STATE, format!("rows of {referrer} refer to them")));
@@ -197,12 +234,18 @@ pub fn remove(check: &Check, source: &Table, removal: Removal) -> Result<()> {
         conditions.push(session::with_path(&[], || sql::same_row_as(table, rows, &[], 0)));
     }
     let sql = format!("DELETE FROM {} {ROW} WHERE {}", source.sql, sql::all(conditions));
+    let withdrawal =
+        Withdrawal { relation: source.id, depth: trigger::depth() + 1, rows: rows.len() };
+    let withdraws = have_just_arrived(table, removal, judging) && !has_rule_on_delete(source.id);
+    let delete = || {
+        table.write(&check.definition.bound.search_path, || spi::run(&sql, &[], &[rows])).processed
+    };
     attempt(|| {
-        if table
-            .write(&check.definition.bound.search_path, || spi::run(&sql, &[], &[rows]))
-            .processed
-            != rows.len()
-        {
+        let deleted = match withdraws {
+            true => txn::scoped(|txn| &mut txn.withdrawal, withdrawal, delete).0,
+            false => delete(),
+        };
+        if deleted != rows.len() {
             Error::new(SqlState::WRONG_STATE, "a trigger has changed or kept some of them").raise();
         }
     })
@@ -284,7 +327,9 @@ pub fn keep_batch(
     if conclusion.rejects() {
         return causes.into_iter().for_each(|verdict| conclusion.rule(verdict, Effect::Rejects));
     }
-    if let Some(Err(error)) = (!rows.is_empty()).then(|| remove(check, &check.table, removal)) {
+    if let Some(Err(error)) =
+        (!rows.is_empty()).then(|| remove(check, checks, &check.table, removal))
+    {
         return conclusion.reject_unmoved(causes, &error.message);
     }
     let names: Vec<&str> = causes.iter().map(|verdict| verdict.label.name.as_str()).collect();

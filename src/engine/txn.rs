@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::baselines::Additions;
 use super::commit::CommitTrigger;
 use super::pending::Pending;
+use super::quarantine::Withdrawal;
 use super::replaying::Replaying;
 use crate::pg::transaction::Subtransaction;
 use crate::pg::{Backend, Oid};
@@ -25,6 +26,7 @@ pub struct Txn {
     /// While `croft.preview` runs, verdicts are collected here and nothing is reported.
     pub(super) preview: Option<Vec<Verdict>>,
     pub(super) replay: Option<Replaying>,
+    pub(super) withdrawal: Option<Withdrawal>,
 }
 
 /// The transaction that loads this library may have run `SET CONSTRAINTS` before it could be seen.
@@ -44,6 +46,7 @@ impl Txn {
             added: BTreeSet::new(),
             preview: None,
             replay: None,
+            withdrawal: None,
         }
     }
 }

@@ -233,6 +233,7 @@ fn summary(event: Event) -> Summary {
         updates: is(Event::Update),
         attaches: None,
         is_alone: true,
+        withdraws: false,
         has_new_rows: is(Event::Insert) || is(Event::Update),
         updated_rows: is(Event::Update),
         may_have_updated: is(Event::Update),

@@ -58,6 +58,7 @@ mod publications;
 mod quarantine;
 mod quarantine_blame;
 mod quarantine_columns;
+mod quarantine_deletes;
 mod quarantine_errors;
 mod quarantine_growth;
 mod quarantine_owners;
