@@ -205,6 +205,16 @@ pub fn is_totalled(table: Oid) -> bool {
     is_updated() && !spi::catalog(sql, &[&table]).is_empty()
 }
 
+/// The checks that watch the table, and those that keep totals of it, each by table and name.
+pub fn watching_and_totalling(table: Oid) -> [Vec<(Oid, String)>; 2] {
+    let watching = "SELECT tbl, name FROM croft.catalog WHERE relations @> ARRAY[$1::oid] AND watches @> ARRAY[$1::oid]";
+    let totalling = "SELECT tbl, name FROM croft.catalog WHERE relations @> ARRAY[$1::oid] AND totals @> ARRAY[$1::oid]";
+    let checks = |sql| {
+        spi::catalog(sql, &[&table]).iter().map(|it| (it.oid(0), it.text(1).to_owned())).collect()
+    };
+    [checks(watching), if is_updated() { checks(totalling) } else { Vec::new() }]
+}
+
 /// Deletes what is kept for the table's checks, apart from those that `keep` names. The marks of its
 /// unseen writes go only with the table itself.
 fn forget_totals(table: Oid, keep: &Vec<&str>) {

@@ -147,16 +147,23 @@ impl Compiled {
         let read =
             || with_fixed_syntax(&definition.bound.operator_path, || Search::new(violations));
         let search = attempt_only(super::is_lasting, || table.run(read))?;
+        let mut compiled = Self { search: Some(search), ..self };
+        if table.owner.is_some() {
+            compiled.totals = compiled.possible_totals(table, definition);
+        }
+        Ok(compiled)
+    }
+
+    /// Those that it keeps once it is stored, and runs as the table's owner.
+    pub fn possible_totals(&self, table: &Table, definition: &Definition) -> Vec<Totals> {
         // A warning takes no locks, a user's function can be replaced with no trace, and a shard moves.
         let keeps_totals = definition.options.on_failure.blocks()
             && !self.runs_user_code
-            && table.owner.is_some()
             && !table.is_in_cluster();
         // `min_rows` may have a search for the sake of its allowance alone.
         let can_use_them = !self.terms.is_empty() || self.contents.has_subquery;
-        let totals =
-            if keeps_totals && can_use_them { search.totals(definition) } else { Vec::new() };
-        Ok(Self { search: Some(search), totals, ..self })
+        let search = self.search.as_ref().filter(|_| keeps_totals && can_use_them);
+        search.map(|search| search.totals(definition)).unwrap_or_default()
     }
 
     /// Only for a form that has [`Form::violations`].

@@ -59,6 +59,12 @@ impl Editor {
         self.indexes_for(definition).is_some_and(|indexes| indexes.is_empty())
     }
 
+    /// Whether saving `new` in place of `old` could drop the index that was made for that.
+    pub fn may_drop_index(&self, old: &Definition, new: &Definition) -> bool {
+        indexes::own(&self.table, old).is_some()
+            && self.indexes_for(new).is_none_or(|indexes| indexes.is_empty())
+    }
+
     pub fn has_only_index(&self, definition: &Definition, index: Oid) -> bool {
         self.indexes_for(definition).is_some_and(|indexes| indexes == [index])
     }

@@ -17,11 +17,25 @@ pub fn record(table: Oid, definition: &Definition, trees: Option<&Trees>) {
     record_plan(table, definition);
 }
 
+fn has_plan(definition: &Definition) -> bool {
+    let roles = forms::of(definition).roles(definition.bound.rule.terms.len()).unwrap_or_default();
+    definition.options.guard || roles.contains(&Role::AggregateCondition)
+}
+
+/// Whether [`record_plan`] would note that the check keeps totals of its own table.
+pub fn totals_own_table(table: &Rc<Table>, definition: &Definition) -> bool {
+    has_plan(definition) && {
+        let validated = definition.as_validated();
+        let check = Check::unstored(table, &validated, forms::of(definition));
+        let totals = check.compiled().map(|it| it.possible_totals(table, &validated));
+        totals.is_ok_and(|all| all.iter().any(|totals| totals.table.id == table.id))
+    }
+}
+
 /// Without this, an insert would have to lock each guarded table to read its checks. It also tells
 /// which tables need the trigger for totals.
 pub fn record_plan(table: Oid, definition: &Definition) {
-    let roles = forms::of(definition).roles(definition.bound.rule.terms.len()).unwrap_or_default();
-    if !definition.options.guard && !roles.contains(&Role::AggregateCondition) {
+    if !has_plan(definition) {
         return;
     }
     // The catalog is asked whether it is validated, which can change with no new record.

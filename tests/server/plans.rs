@@ -123,3 +123,49 @@ fn a_plan_shows_a_change_of_pin() {
         assert!(plan(&spec).is_empty() && plan("{}").is_empty());
     }
 }
+
+/// Each check in turn is edited into each other.
+#[test]
+fn a_plan_gives_the_lock_that_an_edit_then_takes() {
+    let (sums, own) =
+        ("per_group(id, sum(a) > 0)", "NOT EXISTS (SELECT FROM t x WHERE x.id = t.a)");
+    let checks = [
+        json!({"rule": "a > 0"}),
+        json!({"rule": "a > 0", "on_failure": "quarantine"}),
+        json!({"rule": "row_count(max => 5)", "on_failure": "quarantine_batch"}),
+        json!({"rule": sums}),
+        json!({"rule": sums, "on_failure": "warn"}),
+        json!({"rule": "per_group(id, max(a) > 0)"}),
+        json!({"rule": own}),
+        json!({"rule": own, "guard": true}),
+        json!({"rule": "unique(id)"}),
+        json!({"rule": "unique(id)", "filter": "a > 0"}),
+        json!({"rule": "unique(a)"}),
+        json!({"rule": "append_only()"}),
+    ];
+    let specs = checks.map(|mut check| {
+        check["name"] = json!("n");
+        json!({"checks": [check]}).to_string()
+    });
+    let partitioned = "CREATE TABLE t (id int, a int) PARTITION BY LIST (id);
+                       CREATE TABLE part PARTITION OF t DEFAULT; GRANT SELECT ON t TO reader";
+    let taken = "SELECT CASE WHEN bool_or(mode = 'AccessExclusiveLock') THEN 'ACCESS EXCLUSIVE'
+                             WHEN bool_or(mode = 'ShareRowExclusiveLock') THEN 'SHARE ROW EXCLUSIVE'
+                             ELSE 'SHARE UPDATE EXCLUSIVE' END
+                 FROM pg_locks WHERE pid = pg_backend_pid() AND relation IN ('t'::regclass, to_regclass('part'))";
+    for table in [TABLE, partitioned] {
+        let db = Db::new(table);
+        let reader = db.connect("reader");
+        for old in &specs {
+            db.run(&format!("SELECT croft.apply('t', '{{}}'); SELECT croft.apply('t', '{old}')"));
+            for new in &specs {
+                let plan = format!("SELECT lock FROM croft.plan('t', '{new}')");
+                let planned = db.value(&plan);
+                assert_eq!(reader.value(&plan), planned, "{old} to {new}");
+                db.run(&format!("BEGIN; SELECT croft.apply('t', '{new}')"));
+                assert_eq!(planned, db.value(taken), "{old} to {new} on {table}");
+                db.run("ROLLBACK");
+            }
+        }
+    }
+}

@@ -244,15 +244,30 @@ impl Installed {
         }
     }
 
+    fn unwanted(&self, wanted: &[(TriggerRole, Shape)]) -> impl Iterator<Item = Oid> {
+        let is_wanted = |role: &TriggerRole| wanted.iter().any(|(each, _)| each == role);
+        self.enforcing.iter().filter(move |(role, _)| !is_wanted(role)).map(|(_, it)| it.id)
+    }
+
+    /// The triggers that aligning would drop, those for totals and for watchers included.
+    pub fn surplus(
+        &self,
+        relation: &Relation,
+        needs: &Needs,
+        totalled: bool,
+        watched: bool,
+    ) -> Vec<Oid> {
+        let marks = [(&self.for_totals, totalled), (&self.for_watchers, watched)];
+        let marks = marks.into_iter().filter(|(_, is_wanted)| !is_wanted);
+        let marks = marks.filter_map(|(trigger, _)| Some(trigger.as_ref()?.id));
+        self.unwanted(&needs.shapes(relation)).chain(marks).collect()
+    }
+
     /// Gives the relation the enforcing triggers that `needs` calls for, and no others. A disabled
     /// one stays so, unless this is a `repair`.
     pub fn align(mut self, relation: &Relation, needs: &Needs, repair: bool) {
         let wanted = needs.shapes(relation);
-        for (role, trigger) in &self.enforcing {
-            if wanted.iter().all(|(each, _)| each != role) {
-                citus::drop_trigger(relation.id(), trigger.id);
-            }
-        }
+        self.unwanted(&wanted).for_each(|trigger| citus::drop_trigger(relation.id(), trigger));
         // The shards' triggers may differ from these, so a repair sends them all again.
         let resends = repair && citus::has_shards(relation.id());
         for (role, shape) in wanted {

@@ -57,12 +57,6 @@ impl Needs {
         self.deletes
     }
 
-    /// Whether going over to `other` would drop a trigger of `relation`.
-    pub fn exceeds(&self, other: &Self, relation: &Relation) -> bool {
-        let kept = other.shapes(relation);
-        self.shapes(relation).iter().any(|(role, _)| kept.iter().all(|(each, _)| each != role))
-    }
-
     /// Statement triggers fire only on the table named, so every member of a tree has its own.
     pub fn shapes(&self, relation: &Relation) -> Vec<(TriggerRole, Shape)> {
         let partitioned = relation.kind() == Kind::PartitionedTable;
