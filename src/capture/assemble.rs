@@ -6,7 +6,7 @@ use super::statement::{self, Part, Statement};
 use crate::check::delta::Delta;
 use crate::engine::conclusion::Conclusion;
 use crate::engine::pipeline::Task;
-use crate::engine::{pipeline, quarantine, replaying, totals};
+use crate::engine::{pipeline, quarantine, rehearsal, replaying, totals};
 use crate::pg::Oid;
 use crate::pg::rival::Unsettled;
 use crate::pg::store::Rows;
@@ -15,7 +15,7 @@ use crate::report::Occasion;
 
 pub fn finish(statement: Statement, unsettled: Unsettled) {
     if replaying::is_rehearsal(statement.id) {
-        return;
+        return statement.screens.iter().for_each(|screen| rehearsal::hear(screen));
     }
     let Statement { id, mut parts, screens, skipped_screening, .. } = statement;
     let replays = replaying::is_replay(id);

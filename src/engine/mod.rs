@@ -18,6 +18,7 @@ pub mod pipeline;
 pub mod plan;
 mod progress;
 pub mod quarantine;
+pub mod rehearsal;
 pub mod replaying;
 mod row_rules;
 mod scan;

@@ -6,6 +6,7 @@ use super::baselines::Additions;
 use super::commit::CommitTrigger;
 use super::pending::Pending;
 use super::quarantine::Withdrawal;
+use super::rehearsal::Refusal;
 use super::replaying::Replaying;
 use crate::pg::transaction::Subtransaction;
 use crate::pg::{Backend, Oid};
@@ -26,6 +27,8 @@ pub struct Txn {
     /// While `croft.preview` runs, verdicts are collected here and nothing is reported.
     pub(super) preview: Option<Vec<Verdict>>,
     pub(super) replay: Option<Replaying>,
+    /// While a replay is rehearsed for its quarantining checks, the rows that its screen turns away.
+    pub(super) refusals: Option<Vec<Refusal>>,
     pub(super) withdrawal: Option<Withdrawal>,
 }
 
@@ -46,6 +49,7 @@ impl Txn {
             added: BTreeSet::new(),
             preview: None,
             replay: None,
+            refusals: None,
             withdrawal: None,
         }
     }

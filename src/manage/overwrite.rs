@@ -12,10 +12,10 @@ use crate::engine::quarantine::screen_replacements;
 use crate::error::{Error, SqlState};
 use crate::pg::binder::ROW;
 use crate::pg::layout::{Column, Layout};
-use crate::pg::names::quote;
+use crate::pg::names::{literal, quote};
 use crate::pg::relation::Relation;
 use crate::pg::session::with_path;
-use crate::pg::spi;
+use crate::pg::spi::{self, Parameter};
 
 /// The table's row, where `ROW` is the quarantined one.
 const THERE: &str = "croft_there";
@@ -95,6 +95,21 @@ impl Overwrite {
         let failing = BTreeSet::from_iter(screen_replacements(self.table.id, &candidates, &ids));
         ids.retain(|id| !failing.contains(id));
         ids
+    }
+
+    /// The table's rows with the keys of these waiting ones, each followed by that one's id.
+    pub fn written_sql(&self, ids: &[String]) -> String {
+        // The aliases change places, which `same_key` does not mind.
+        format!(
+            "SELECT {}, {THERE}.croft_id FROM {} {ROW} JOIN {} {THERE} ON {}
+             WHERE {THERE}.croft_id IN (SELECT pg_catalog.unnest({}::pg_catalog.int8[]))
+             ORDER BY {THERE}.croft_id",
+            self.table.select_list().join(", "),
+            self.table.sql,
+            self.quarantine,
+            self.same_key,
+            literal(&ids.to_vec().text())
+        )
     }
 
     /// Joins the update to the `insert` of the other rows. Both return the ids that they wrote.

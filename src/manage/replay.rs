@@ -3,7 +3,7 @@
 //! The rows go in as one INSERT, so that checks see one batch. When a native constraint rejects it,
 //! a rehearsal that is rolled back finds the rows to blame, and the INSERT is tried without them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use super::bind;
@@ -12,6 +12,7 @@ use crate::catalog::quarantine;
 use crate::catalog::table::{Table, open_owned};
 use crate::catalog::triggers::Installed;
 use crate::citus;
+use crate::engine::rehearsal::{self, Refusal, Rehearsal};
 use crate::engine::replaying;
 use crate::error::{Error, Result, SqlState};
 use crate::pg::binder::ROW;
@@ -48,9 +49,13 @@ pub fn replay(table: Oid, filter: Option<&str>, upsert: bool) -> (u64, u64) {
         None => replay.write(ids),
         Some(overwrite) => {
             let rounds = replay.sql(&overwrite.rounds_sql(), &[&ids]);
+            let rehearsal = Rehearsal::if_needed(table);
             let write = |round: &spi::Record| {
                 let ids = round.text(0).split(',').map(str::to_owned).collect();
-                replay.write(overwrite.without_failing(ids))
+                replay.write(match &rehearsal {
+                    Some(rehearsal) => replay.without_refused(overwrite, rehearsal, ids),
+                    None => overwrite.without_failing(ids),
+                })
             };
             rounds.iter().flat_map(write).collect()
         }
@@ -169,6 +174,75 @@ impl Replay {
         Vec::new()
     }
 
+    /// Takes out the rows that would fail a quarantining check as written, and notes why.
+    fn without_refused(
+        &self,
+        overwrite: &Overwrite,
+        rehearsal: &Rehearsal,
+        mut ids: Vec<String>,
+    ) -> Vec<String> {
+        let (kept, has_row) = (&self.quarantine.sql, overwrite.has_row());
+        let updates = format!("SELECT FROM {kept} {ROW} WHERE {CHOSEN} AND {has_row} LIMIT 1");
+        if self.sql(&updates, &[&ids]).is_empty() {
+            return ids;
+        }
+        rehearsal.take_turns();
+        let screen = |written: &[String]| rehearsal.screen(&overwrite.written_sql(written));
+        let try_out = |ids: &[String]| {
+            rolled_back(|| {
+                let (written, mut refusals) = rehearsal::listening(|| self.insert(ids, true));
+                refusals.extend(screen(&written?));
+                Ok(refusals)
+            })
+        };
+        let refusals = loop {
+            let error: Error = match try_out(&ids) {
+                Ok(refusals) => break refusals,
+                Err(error) => error,
+            };
+            let before = ids.clone();
+            if error.is_ours || !self.set_aside_violations(&mut ids) {
+                error.raise();
+            }
+            // A check's reason comes before a native constraint's.
+            overwrite.without_failing(without(&before, &ids));
+        };
+        let passing = without(&ids, refusals.iter().map(|it| &it.id));
+        let (mut suspects, mut refusals): (Vec<_>, Vec<_>) =
+            refusals.into_iter().partition(|it| rehearsal.may_blame_others(it));
+        suspects.sort_by_key(|it| it.id.parse::<i64>().ok());
+        // Of rows that fail only together, the first can go in.
+        if !suspects.is_empty() {
+            rolled_back(|| {
+                let mut written = self.insert(&passing, true).unwrap_or_default();
+                for suspect in suspects {
+                    let only = [suspect.id.clone()];
+                    match try_out(&only) {
+                        Ok(own) if !own.is_empty() => refusals.extend(own),
+                        Ok(_) => written.extend(self.insert(&only, true).unwrap_or_default()),
+                        Err(_) => refusals.push(suspect),
+                    }
+                }
+                refusals.extend(screen(&written));
+            });
+        }
+        self.note_refusals(&refusals);
+        without(&ids, refusals.iter().map(|it| &it.id))
+    }
+
+    fn note_refusals(&self, refusals: &[Refusal]) {
+        let error =
+            if self.keeps_errors { ", croft_error = nullif(refused.errors, '')" } else { "" };
+        let sql = format!(
+            "UPDATE {} kept SET croft_checks = refused.checks::text[]{error}
+             FROM ROWS FROM (unnest($1::int8[]), unnest($2::text[]), unnest($3::text[])) AS refused (id, checks, errors)
+             WHERE kept.croft_id = refused.id",
+            self.quarantine.sql
+        );
+        let all = |field: fn(&Refusal) -> &str| refusals.iter().map(field).collect::<Vec<_>>();
+        self.sql(&sql, &[&all(|it| &it.id), &all(|it| &it.checks), &all(|it| &it.errors)]);
+    }
+
     /// As the owner, under the caller's path, which the table's triggers may rely on.
     fn sql(&self, sql: &str, parameters: &[&dyn spi::Parameter]) -> Vec<spi::Record> {
         self.quarantine.write(&search_path(), || spi::run(sql, parameters, &[]).records)
@@ -284,6 +358,11 @@ impl Replay {
             }
         }
     }
+}
+
+fn without<'a>(ids: &[String], others: impl IntoIterator<Item = &'a String>) -> Vec<String> {
+    let others = BTreeSet::from_iter(others);
+    ids.iter().filter(|id| !others.contains(id)).cloned().collect()
 }
 
 /// A constraint or a generated column may also raise, and an index may find a value too large.

@@ -199,3 +199,60 @@ fn a_check_option_does_not_compute_generated_columns_that_it_does_not_read() {
     );
     db.notice("INSERT INTO inside VALUES (3, -3)").starts("QUARANTINED");
 }
+
+fn reasons(db: &Db) -> Vec<String> {
+    db.rows("SELECT id, croft_checks FROM t_quarantine ORDER BY croft_id")
+}
+
+#[test]
+fn a_replays_updates_and_inserts_are_one_batch() {
+    for table in [PLAIN, PARTITIONED] {
+        let db = with_two_rows(table, "'quarantine'");
+        db.add_with("t", "batch_unique(n)", "'quarantine', name => 'once'");
+        db.run(
+            "INSERT INTO t VALUES (13, -5), (1, -5), (2, -6), (14, -6), (15, -6), (16, -7);
+             UPDATE t_quarantine SET n = -n",
+        );
+        assert_eq!(db.value(REPLAY), "3|3");
+        assert_eq!(rows(&db)[0], "1|1 2|6 13|5 16|7");
+        assert_eq!(reasons(&db), ["1|{once}", "14|{once}", "15|{once}"]);
+    }
+}
+
+#[test]
+fn of_replayed_versions_that_fail_only_together_the_first_goes_in() {
+    for table in [PLAIN, PARTITIONED] {
+        let db = with_two_rows(table, UPDATES);
+        let rule = "n + (SELECT sum(n) FROM t x WHERE x.id <> t.id) < 20";
+        db.add_with("t", rule, "'quarantine', name => 'total'");
+        db.run("UPDATE t SET n = -1; UPDATE t_quarantine SET n = 10");
+        assert_eq!(db.value(REPLAY), "1|1");
+        assert_eq!(rows(&db)[0], "1|10 2|9");
+        assert_eq!(reasons(&db), ["2|{total}"]);
+    }
+}
+
+#[test]
+fn a_replay_judges_a_version_as_triggers_leave_it() {
+    for (table, options) in [(PLAIN, "'quarantine'"), (PLAIN, UPDATES), (PARTITIONED, UPDATES)] {
+        let db = with_two_rows(table, options);
+        db.run("INSERT INTO t VALUES (13, 13), (14, 14), (15, 15), (16, 16), (17, 17)");
+        db.add_with("t", "unique(n)", "'quarantine', name => 'once'");
+        db.add_with("t", "100 / (n - 30) < 200", "'quarantine', name => 'raises'");
+        db.run(
+            "ALTER TABLE t ADD CONSTRAINT small CHECK (n < 50);
+             INSERT INTO t VALUES (1, -1), (2, -2), (13, -60), (14, -7), (15, -7), (16, -30), (3, -3);
+             UPDATE t_quarantine SET n = 5 WHERE id = 1; UPDATE t_quarantine SET n = 60 WHERE id = 13;
+             CREATE FUNCTION flip() RETURNS trigger LANGUAGE plpgsql
+             AS $$BEGIN IF NEW.n < 50 THEN NEW.n := -NEW.n; END IF; RETURN NEW; END$$;
+             CREATE TRIGGER flip BEFORE UPDATE ON t FOR EACH ROW EXECUTE FUNCTION flip()",
+        );
+        assert_eq!(db.value(REPLAY), "2|5");
+        assert_eq!(rows(&db)[0], "1|1 2|2 13|13 14|7 15|15 16|16 17|17");
+        assert_eq!(
+            reasons(&db),
+            ["1|{check_n}", "13|{small}", "15|{once}", "16|{raises}", "3|{check_n}"]
+        );
+        assert_eq!(db.rows("SELECT id FROM t_quarantine WHERE croft_error IS NOT NULL"), ["16"]);
+    }
+}
