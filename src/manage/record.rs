@@ -36,7 +36,8 @@ pub fn totals_own_table(table: &Rc<Table>, definition: &Definition) -> bool {
 /// which tables need the trigger for totals.
 pub fn record_plan(table: Oid, definition: &Definition) {
     if !has_plan(definition) {
-        return;
+        // The check may have had one before an edit.
+        return store::record_plan(table, &definition.name, &Vec::new(), &Vec::new());
     }
     // The catalog is asked whether it is validated, which can change with no new record.
     let validated = definition.as_validated();

@@ -169,3 +169,13 @@ fn a_plan_gives_the_lock_that_an_edit_then_takes() {
         }
     }
 }
+
+#[test]
+fn an_edit_to_a_rule_without_totals_drops_their_trigger() {
+    let db = Db::new(TABLE);
+    let triggers = || db.count("pg_trigger WHERE tgname = 'croft_checks_totals'");
+    db.add_with("t", "per_group(id, sum(a) > 0)", "name => 'n'");
+    assert_eq!(triggers(), 1);
+    db.run(r#"SELECT croft.apply('t', '{"checks": [{"name": "n", "rule": "append_only()"}]}')"#);
+    assert_eq!(triggers(), 0);
+}
