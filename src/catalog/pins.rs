@@ -94,6 +94,18 @@ pub fn was_held_by(table: Oid) -> bool {
     !query("SELECT FROM croft.pinned WHERE formers @> ARRAY[$1::oid]", &[&table]).is_empty()
 }
 
+/// The names of the table's checks that it has from holding a pin. All of them count as copies of
+/// the pin that it is `taking`, if it has held that one, since the pin may have dropped some.
+pub fn copies_on(table: Oid, taking: &QualifiedName) -> Vec<String> {
+    let sql = "SELECT own.name FROM croft.catalog own WHERE own.tbl = $1::oid AND EXISTS (
+                   SELECT FROM croft.pinned p WHERE formers @> ARRAY[$1::oid] AND (
+                       (p.schema, p.name) = ($2::name, $3::name)
+                       OR p.checks @> jsonb_build_array(jsonb_build_object('name', own.name))
+                       OR EXISTS (SELECT FROM croft.catalog c WHERE (c.tbl, c.name) = (p.tbl, own.name))))";
+    let copies = spi::catalog(sql, &[&table, &taking.schema, &taking.name]);
+    copies.iter().map(|copy| copy.text(0).to_owned()).collect()
+}
+
 /// For a table that is given a pin's checks, and so no longer has those of a pin that it has left.
 pub fn supersede(table: Oid) {
     let sql = "UPDATE croft.pinned SET formers = formers || 0::oid

@@ -56,13 +56,12 @@ fn give_checks(
     quarantine: Option<QualifiedName>,
 ) -> Vec<Stored> {
     let checks: Vec<Definition> = checks.into_iter().map(|it| fit(editor, pin, it)).collect();
-    // What is on a table that has held a pin is a copy of that pin's checks, and not its own.
-    let has_copies = pins::was_held_by(editor.table.id);
+    let copies = pins::copies_on(editor.table.id, &pin.name);
     for Stored { definition: own, .. } in editor.installed.checks.clone() {
         let replaces = |new: &Definition| {
             new.name == own.name || (new.key && own.key) || is_same_check(new, &own)
         };
-        if has_copies || checks.iter().any(replaces) {
+        if copies.contains(&own.name) || checks.iter().any(replaces) {
             editor.remove(&own.name);
         } else if own.quarantine.is_some() && quarantine.is_some() {
             editor.amend(Definition { quarantine: quarantine.clone(), ..own });

@@ -108,3 +108,15 @@ fn a_parent_and_its_child_are_swapped_together_in_any_order() {
         assert_eq!(db.count("croft.checks WHERE validated AND problem IS NULL"), 1);
     }
 }
+
+#[test]
+fn a_check_that_was_no_pins_stays_with_its_table() {
+    for next in ["", "CREATE TABLE a (id int)"] {
+        let db = two_pinned("a", "b");
+        db.run(&format!("ALTER TABLE a RENAME TO work; {next}"));
+        db.add_with("work", "id < 100", "name => 'mine'");
+        db.run("DROP TABLE b; ALTER TABLE work RENAME TO b");
+        let names = db.rows("SELECT name FROM croft.checks WHERE tbl = 'b'::regclass ORDER BY 1");
+        assert_eq!(names, ["mine", "not-2"]);
+    }
+}
