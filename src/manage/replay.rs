@@ -52,10 +52,16 @@ pub fn replay(table: Oid, filter: Option<&str>, upsert: bool) -> (u64, u64) {
             let rehearsal = Rehearsal::if_needed(table);
             let write = |round: &spi::Record| {
                 let ids = round.text(0).split(',').map(str::to_owned).collect();
-                replay.write(match &rehearsal {
-                    Some(rehearsal) => replay.without_refused(overwrite, rehearsal, ids),
-                    None => overwrite.without_failing(ids),
-                })
+                let mut ids = overwrite.without_failing(ids);
+                // A row may have passed only thanks to one that was refused.
+                while let Some(rehearsal) = &rehearsal {
+                    let tried = ids.len();
+                    ids = replay.without_refused(overwrite, rehearsal, ids);
+                    if ids.len() == tried {
+                        break;
+                    }
+                }
+                replay.write(ids)
             };
             rounds.iter().flat_map(write).collect()
         }
@@ -200,12 +206,9 @@ impl Replay {
                 Ok(refusals) => break refusals,
                 Err(error) => error,
             };
-            let before = ids.clone();
             if error.is_ours || !self.set_aside_violations(&mut ids) {
                 error.raise();
             }
-            // A check's reason comes before a native constraint's.
-            overwrite.without_failing(without(&before, &ids));
         };
         let passing = without(&ids, refusals.iter().map(|it| &it.id));
         let (mut suspects, mut refusals): (Vec<_>, Vec<_>) =

@@ -241,11 +241,11 @@ fn a_replay_judges_a_version_as_triggers_leave_it() {
         db.add_with("t", "100 / (n - 30) < 200", "'quarantine', name => 'raises'");
         db.run(
             "ALTER TABLE t ADD CONSTRAINT small CHECK (n < 50);
-             INSERT INTO t VALUES (1, -1), (2, -2), (13, -60), (14, -7), (15, -7), (16, -30), (3, -3);
-             UPDATE t_quarantine SET n = 5 WHERE id = 1; UPDATE t_quarantine SET n = 60 WHERE id = 13;
-             CREATE FUNCTION flip() RETURNS trigger LANGUAGE plpgsql
-             AS $$BEGIN IF NEW.n < 50 THEN NEW.n := -NEW.n; END IF; RETURN NEW; END$$;
-             CREATE TRIGGER flip BEFORE UPDATE ON t FOR EACH ROW EXECUTE FUNCTION flip()",
+             INSERT INTO t VALUES (1, -1), (2, -4), (13, -62), (14, -10), (15, -11), (16, -32), (3, -3);
+             UPDATE t_quarantine SET n = -n WHERE id <> 3;
+             CREATE FUNCTION lower() RETURNS trigger LANGUAGE plpgsql
+             AS $$BEGIN NEW.n := NEW.n - CASE NEW.id WHEN 14 THEN 3 WHEN 15 THEN 4 ELSE 2 END; RETURN NEW; END$$;
+             CREATE TRIGGER lower BEFORE UPDATE ON t FOR EACH ROW EXECUTE FUNCTION lower()",
         );
         assert_eq!(db.value(REPLAY), "2|5");
         assert_eq!(rows(&db)[0], "1|1 2|2 13|13 14|7 15|15 16|16 17|17");
@@ -254,5 +254,33 @@ fn a_replay_judges_a_version_as_triggers_leave_it() {
             ["1|{check_n}", "13|{small}", "15|{once}", "16|{raises}", "3|{check_n}"]
         );
         assert_eq!(db.rows("SELECT id FROM t_quarantine WHERE croft_error IS NOT NULL"), ["16"]);
+    }
+}
+
+#[test]
+fn a_trigger_that_changes_nothing_changes_no_replay() {
+    let touch =
+        "CREATE FUNCTION touch() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN RETURN NEW; END$$;
+                 CREATE TRIGGER touch BEFORE UPDATE ON t FOR EACH ROW EXECUTE FUNCTION touch()";
+    let audit = "CREATE TABLE log (n int); SELECT croft.add_check('log', 'n > 0');
+                 CREATE FUNCTION log() RETURNS trigger LANGUAGE plpgsql
+                 AS $$BEGIN INSERT INTO log VALUES (NEW.n); RETURN NEW; END$$;
+                 CREATE TRIGGER log AFTER UPDATE ON t FOR EACH ROW EXECUTE FUNCTION log()";
+    let once = "SELECT croft.add_check('t', 'unique(tag)', 'quarantine', name => 'once')";
+    for (setup, tags, outcome, left) in [
+        (audit, "tag", "1|1", &["1|{check_n}"][..]),
+        ("ALTER TABLE t ADD UNIQUE (tag)", "9", "1|1", &["1|{check_n}"]),
+        (once, "CASE id WHEN 1 THEN 9 ELSE 1 END", "0|2", &["1|{check_n}", "2|{once}"]),
+    ] {
+        for trigger in ["", touch] {
+            let db = Db::new(
+                "CREATE TABLE t (id int PRIMARY KEY, n int, tag int); INSERT INTO t VALUES (1, 1, 1), (2, 2, 2)",
+            );
+            db.add_with("t", "n > 0", UPDATES);
+            db.run(&format!("{setup}; UPDATE t SET n = -1, tag = {tags}"));
+            db.run(&format!("UPDATE t_quarantine SET n = 5 WHERE id = 2; {trigger}"));
+            assert_eq!(db.value(REPLAY), outcome, "{setup} {trigger}");
+            assert_eq!(reasons(&db), left, "{setup} {trigger}");
+        }
     }
 }
