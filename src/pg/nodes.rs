@@ -155,8 +155,11 @@ pub unsafe fn map_operands(
     type Change<'a> = &'a mut dyn FnMut(*mut Node) -> *mut Node;
     #[pg_guard]
     unsafe extern "C-unwind" fn step(node: *mut Node, context: *mut c_void) -> *mut Node {
-        // SAFETY: `context` is the closure below, which nothing else is using.
-        if node.is_null() { node } else { unsafe { (*context.cast::<Change>())(node) } }
+        // SAFETY: the node is live, and `context` is the closure below, which nothing else is using.
+        unsafe {
+            let is_operand = node.as_ref().is_some_and(|it| !port::is_json_clause(it.type_));
+            if is_operand { (*context.cast::<Change>())(node) } else { node }
+        }
     }
     let mut change: Change = &mut change;
     // SAFETY: the caller passes an analysed expression.

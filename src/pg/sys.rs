@@ -215,6 +215,17 @@ pub unsafe fn expand_virtual_columns(node: *mut Node, table: Relation) -> *mut N
     }
 }
 
+/// Whether a node is a clause of an SQL/JSON expression, which the mutator visits but the walker refuses.
+pub fn is_json_clause(tag: sys::NodeTag) -> bool {
+    #[cfg(not(feature = "pg15"))]
+    return matches!(tag, sys::NodeTag::T_JsonReturning | sys::NodeTag::T_JsonFormat);
+    #[cfg(feature = "pg15")]
+    {
+        let _ = tag;
+        false
+    }
+}
+
 /// Whether an `ALTER TABLE` subcommand gives a generated column new values.
 pub fn sets_expression(subtype: sys::AlterTableType::Type) -> bool {
     #[cfg(any(feature = "pg17", feature = "pg18"))]

@@ -326,3 +326,21 @@ fn a_load_with_null_keys_reads_their_group_once() {
     of_nulls[0].omits("Named Tuplestore");
     db.rejects("INSERT INTO t SELECT NULL, -6 FROM generate_series(1, 20)").detail_has("k=NULL");
 }
+
+#[test]
+fn sql_json_constructors_can_hold_aggregates_and_subqueries() {
+    let db = Db::new("CREATE TABLE t (k int, a int)");
+    if db.major() < 16 {
+        return;
+    }
+    for condition in [
+        "json_arrayagg(a)::text <> '[0]'",
+        "json_object('a': sum(a) RETURNING jsonb) ->> 'a' <> '0'",
+        "json_array(SELECT min(s.a) FROM t s)::text <> '[0]'",
+    ] {
+        let name = db.add("t", &format!("per_group(k, {condition})"));
+        db.run("INSERT INTO t VALUES (1, 1)");
+        db.rejects("INSERT INTO t VALUES (2, 0)").by(&name);
+        db.run(&format!("SELECT croft.drop_check('t', '{name}')"));
+    }
+}
