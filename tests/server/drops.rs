@@ -253,3 +253,14 @@ fn a_function_is_still_needed_after_its_arguments_table_is_renamed() {
     db.fails("DROP FUNCTION fine").code("2BP01");
     db.connect("owner").rejects("INSERT INTO t VALUES (ROW(0))").by(&name);
 }
+
+#[test]
+fn a_column_that_goes_by_cascade_has_rules_on_whole_rows_judged() {
+    let db = Db::new(
+        "CREATE TYPE e AS ENUM ('x', 'y'); CREATE TABLE t (a int, b e); INSERT INTO t VALUES (1, 'x'), (1, 'y')",
+    );
+    let name = db.add("t", "whole_table(count(DISTINCT t) = count(*))");
+    db.rejects("DROP TYPE e CASCADE").by(&name);
+    db.run("UPDATE t SET a = 2 WHERE b = 'y'; DROP TYPE e CASCADE");
+    db.rejects("INSERT INTO t VALUES (2)").by(&name);
+}

@@ -1,6 +1,6 @@
 //! Dropping a table with checks, or something that a check needs.
 
-use super::{index_changes, partitions};
+use super::{index_changes, partitions, rewrite};
 use crate::catalog::needs::Need;
 use crate::catalog::triggers::Installed;
 use crate::catalog::{baselines, pins, store};
@@ -9,7 +9,7 @@ use crate::error::{Error, SqlState};
 use crate::manage::editor::{Editor, align_tree};
 use crate::manage::pins::{Leaver, leave};
 use crate::manage::shards;
-use crate::pg::event::Ddl;
+use crate::pg::event::{Command, Ddl};
 use crate::pg::query::{Analysed, Snapshot};
 use crate::pg::relation::{self, Lock, Relation};
 use crate::pg::spi::{self, Parameter, Record};
@@ -85,6 +85,14 @@ pub fn after_drop(ddl: &Ddl) {
     // A restore may have brought a baseline without its check.
     of_kind("table").for_each(|table| baselines::clear(table.id, None));
     drop_dependents(&dropped, ddl.cascades());
+    // ALTER TABLE has the rules on whole rows judged when it ends.
+    if !matches!(ddl.command(), Command::AlterTable { .. }) {
+        let narrowed = of_kind("table column").map(|column| column.id);
+        let narrowed: Vec<Oid> = narrowed.filter(|id| relation::owner_of(*id).is_some()).collect();
+        if !narrowed.is_empty() {
+            rewrite::rebind_readers(&narrowed, &[]);
+        }
+    }
     // A dropped table's own indexes leave no check without one.
     let no_tables = of_kind("table").next().is_none();
     if of_kind("index").any(|index| no_tables || index.cascaded) {
