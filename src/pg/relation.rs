@@ -122,21 +122,23 @@ impl Relation {
         unsafe { (*self.raw()).rd_refcnt > 1 }
     }
 
-    /// Whether it is in use by what may be a write.
+    /// Whether a running statement of this session writes it.
     pub fn is_being_written(&self) -> bool {
-        // SAFETY: the relation is open.
-        self.is_in_use()
-            && unsafe { sys::CheckRelationLockedByMe(self.raw(), Lock::Write as c_int, false) }
+        self.is_in_use() && super::writing::has_writer(self)
     }
 
     /// The top of its partition tree, which is itself unless it is a partition.
     pub fn root(&self) -> Oid {
+        self.ancestors().last().copied().unwrap_or(self.id())
+    }
+
+    /// The partitioned tables above it, from its parent up.
+    pub fn ancestors(&self) -> Vec<Oid> {
         if !self.is_partition() {
-            return self.id();
+            return Vec::new();
         }
         // SAFETY: the relation is a partition; the result is a fresh list of OIDs.
-        let ancestors = unsafe { oids(port::get_partition_ancestors(self.id())) };
-        ancestors.last().copied().unwrap_or(self.id())
+        unsafe { oids(port::get_partition_ancestors(self.id())) }
     }
 
     /// The primary key's column numbers; empty if there is none or it is deferrable.

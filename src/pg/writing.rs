@@ -1,4 +1,4 @@
-//! The executor's side of the write for which a BEFORE row trigger fires.
+//! The executor's side of a running write, such as the one for which a BEFORE row trigger fires.
 
 use std::ffi::CStr;
 use std::ptr;
@@ -7,7 +7,35 @@ use pgrx::pg_sys as sys;
 
 use super::merge::executor;
 use super::nodes::items;
+use super::relation::Relation;
 use super::sys as port;
+
+unsafe fn is_executors(memory: sys::MemoryContext) -> bool {
+    // SAFETY: the caller passes a live context, and each has a name.
+    unsafe { CStr::from_ptr((*memory).name) == c"ExecutorState" }
+}
+
+fn targets(executor: &sys::EState) -> impl Iterator<Item = *mut sys::ResultRelInfo> {
+    let lists = [executor.es_opened_result_relations, executor.es_tuple_routing_result_relations];
+    // SAFETY: both lists are in the executor's own memory.
+    lists.into_iter().flat_map(|list| unsafe { items(list) })
+}
+
+/// The server keeps no list of running executors, but each has a memory context.
+pub(super) fn has_writer(relation: &Relation) -> bool {
+    // SAFETY: no context is made or deleted during the walk, and finding an executor leaves none
+    // changed. One that has failed may point to closed relations, which are only compared.
+    unsafe {
+        let (mut waiting, mut found) = (vec![sys::TopMemoryContext], Vec::new());
+        while let Some(memory) = waiting.pop() {
+            let next = [(*memory).firstchild, (*memory).nextchild];
+            waiting.extend(next.into_iter().filter(|next| !next.is_null()));
+            found.extend(is_executors(memory).then_some(memory));
+        }
+        let mut all = found.into_iter().flat_map(|memory| targets(executor(memory)));
+        all.any(|target| (*target).ri_RelationDesc == relation.raw())
+    }
+}
 
 #[derive(Clone, Copy)]
 pub(super) struct Writing {
@@ -21,19 +49,17 @@ impl Writing {
         // SAFETY: COPY prepares its triggers outside its executor. Each result relation has its
         // own copy of the triggers.
         unsafe {
-            if CStr::from_ptr((*memory).name) != c"ExecutorState" {
+            if !is_executors(memory) {
                 return None;
             }
             let executor = executor(memory);
-            let lists =
-                [executor.es_opened_result_relations, executor.es_tuple_routing_result_relations];
             let fires = |target: &*mut sys::ResultRelInfo| {
                 (**target).ri_TrigDesc.as_ref().is_some_and(|all| {
                     let all = std::slice::from_raw_parts(all.triggers, all.numtriggers as usize);
                     all.as_ptr_range().contains(&trigger)
                 })
             };
-            let target = lists.into_iter().flat_map(|list| items(list)).find(fires)?;
+            let target = targets(executor).find(fires)?;
             Some(Self { executor: ptr::from_ref(executor).cast_mut(), target })
         }
     }

@@ -20,7 +20,9 @@ fn adding_one_is_refused() {
     ] {
         db.fails(write).code("55006");
     }
-    db.run(&format!("SELECT {GUARD} FROM parent, t1"));
+    db.run(&format!(
+        "INSERT INTO parent VALUES (3); INSERT INTO t1 VALUES (1); SELECT {GUARD} FROM parent, t1"
+    ));
     db.run("INSERT INTO parent VALUES (2); INSERT INTO t1 VALUES (1); SELECT croft.add_check('t', 'a > 0')");
 }
 
