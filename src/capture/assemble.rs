@@ -6,7 +6,7 @@ use super::statement::{self, Part, Statement};
 use crate::check::delta::Delta;
 use crate::engine::conclusion::Conclusion;
 use crate::engine::pipeline::Task;
-use crate::engine::{pipeline, quarantine, rehearsal, replaying, totals};
+use crate::engine::{moves, pipeline, quarantine, rehearsal, replaying, totals};
 use crate::pg::Oid;
 use crate::pg::rival::Unsettled;
 use crate::pg::store::Rows;
@@ -14,6 +14,7 @@ use crate::pg::trigger::Event;
 use crate::report::Occasion;
 
 pub fn finish(statement: Statement, unsettled: Unsettled) {
+    moves::end(statement.id);
     if replaying::is_rehearsal(statement.id) {
         return statement.screens.iter().for_each(|screen| rehearsal::hear(screen));
     }

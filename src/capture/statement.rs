@@ -11,7 +11,7 @@ use super::cascades::Cascades;
 use crate::citus;
 use crate::engine::plan::Target;
 use crate::engine::screen::Screen;
-use crate::engine::{existing, plan, replaying, shortcut};
+use crate::engine::{existing, moves, plan, replaying, shortcut};
 use crate::error::{Error, SqlState};
 use crate::pg::rival::Unsettled;
 use crate::pg::store::Rows;
@@ -26,7 +26,7 @@ pub struct Part {
     pub event: Event,
     /// Its rows are halves of updates, apart from any that a foreign key's cascade deleted.
     pub moved_rows: bool,
-    /// It is an update that is known to leave each row in its partition.
+    /// It is an update that leaves each row in its partition, or no check minds.
     pub stays_put: bool,
     pub old: Option<Rows>,
     pub new: Option<Rows>,
@@ -133,9 +133,11 @@ pub fn on_statement(call: &TriggerCall) -> bool {
 }
 
 fn announce(call: &TriggerCall) {
+    if call.is_for_a_row() {
+        return;
+    }
     let (target, event) = (plan::target(call.relation()), call.event());
-    if call.is_for_a_row() || !target.after_trigger(event).is_some_and(|(_, enabled)| enabled.now())
-    {
+    if !target.after_trigger(event).is_some_and(|(_, enabled)| enabled.now()) {
         return;
     }
     // Afterwards the rows are gone. Each partition that is truncated fires a trigger of its own.
@@ -150,16 +152,17 @@ fn announce(call: &TriggerCall) {
     if updates_partitions {
         call.mend_merge_capture();
     }
+    let stays_put = updates_partitions && !(target.plan.minds_moves() && call.may_move_rows());
+    if updates_partitions && !stays_put {
+        moves::begin(statement.id, target.plan.table.id);
+    }
     statement.awaited.push(Announcement {
         relation: target.id,
         root: target.plan.table.id,
         event,
         tables: updates_partitions.then(|| call.all_transition_tables()),
         moved_rows: false,
-        // Only rules on changes need to know.
-        stays_put: updates_partitions
-            && !target.plan.checks.changes.all.is_empty()
-            && !call.may_move_rows(),
+        stays_put,
         is_screened: event == Event::Insert
             || (event == Event::Update && target.plan.screens_updates && !call.is_cascade()),
     });
@@ -317,6 +320,7 @@ pub fn on_row(call: &TriggerCall) -> bool {
 /// key's cascade, whose AFTER triggers fire with the outer statement.
 fn ended(id: StatementId) {
     let Some(statement) = take(id) else { return };
+    moves::end(id);
     CAPTURE.with(|capture| capture.had_cascade |= !statement.awaited.is_empty());
     let deletes = statement.awaited.iter().filter(|each| each.event == Event::Delete);
     deletes.for_each(|each| {

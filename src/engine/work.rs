@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::plan::Plan;
-use super::{conclusion, evaluate, meter, pending, plan};
+use super::{conclusion, evaluate, meter, moves, pending, plan};
 use crate::catalog::table::Table;
 use crate::check::Check;
 use crate::check::allowance::net;
@@ -42,13 +42,13 @@ pub fn concern(check: &Check, write: &Summary) -> Concern {
 
 /// Adds what `delta` asks of its table's own checks, and of the guarded checks that read the table.
 pub fn add(plan: &Plan, delta: &Delta, works: &mut Vec<Work>) {
-    let mut add = |check: &Rc<Check>, changes: Vec<Change>| match works
-        .iter_mut()
-        .find(|work| work.check.id == check.id)
-    {
-        Some(work) => work.changes.extend(changes),
-        None if changes.is_empty() => meter::skipped([&check.label]),
-        None => works.push(Work { check: Rc::clone(check), changes }),
+    let mut add = |check: &Rc<Check>, mut changes: Vec<Change>| {
+        changes.extend(moves::take_misled(check).then_some(Change::Everything));
+        match works.iter_mut().find(|work| work.check.id == check.id) {
+            Some(work) => work.changes.extend(changes),
+            None if changes.is_empty() => meter::skipped([&check.label]),
+            None => works.push(Work { check: Rc::clone(check), changes }),
+        }
     };
     let write = &delta.summary;
     let spans_rows = |it: &&Rc<Check>| !it.properties().is_batch_form() && !it.judges_loads();

@@ -269,16 +269,17 @@ fn refuse_own_virtual_columns(root: Oid, partition: &Relation) {
     let differing = spi::catalog(
         "SELECT attname FROM pg_attribute JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
          WHERE attrelid IN ($1::oid, $2::oid) AND attgenerated = 'v'
-         GROUP BY attname HAVING count(DISTINCT pg_get_expr(adbin, adrelid)) > 1",
+         GROUP BY attname
+         HAVING count(DISTINCT pg_get_expr(adbin, adrelid)) > 1 OR bool_or(adbin::text LIKE '%:varattno -%')",
         &[&root, &partition.id()],
     );
     if let Some(column) = differing.first() {
         Error::unsupported(format!(
-            "checks cannot cover partition \"{}\": its virtual column \"{}\" has an expression of its own",
+            "checks cannot cover partition \"{}\": its virtual column \"{}\" has an expression of its own, or reads tableoid",
             partition.name(),
             column.text(0)
         ))
-        .hint("Give it the expression that its root has, or make the column STORED.")
+        .hint("Give every partition the same expression on its columns, or make the column STORED.")
         .raise();
     }
 }

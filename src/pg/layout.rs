@@ -158,6 +158,12 @@ impl Layout {
         width == other.row_type.width() && (0..width).all(same)
     }
 
+    /// Whether a row of this partitioned table goes into `partition` with no conversion.
+    pub fn routes_as_is(&self, partition: &Self) -> bool {
+        let place = |column: &Column| partition.named(&column.name).map(|it| it.number);
+        self.is_stored_like(partition) && self.columns().all(|it| place(it) == Some(it.number))
+    }
+
     pub fn columns(&self) -> impl Iterator<Item = &Column> {
         self.places.iter().flatten()
     }
@@ -181,6 +187,8 @@ enum Source {
 /// they lack.
 pub struct Adapter {
     input: RowType,
+    /// The `tableoid` for generated columns, if there are any to compute.
+    table: Option<Oid>,
     sources: Vec<Source>,
     output: Slot,
     _arena: Arena,
@@ -213,7 +221,8 @@ impl Adapter {
         if stored_alike && sources.iter().enumerate().all(in_place) {
             return None;
         }
-        Some(Self::with_sources(&layout, sources, to))
+        let table = sources.iter().any(|it| matches!(it, Source::Computed(_))).then(|| from.id());
+        Some(Self { table, ..Self::with_sources(&layout, sources, to) })
     }
 
     /// For rows that have the columns of `to`, and then more.
@@ -226,6 +235,7 @@ impl Adapter {
         let arena = Arena::lasting();
         Self {
             input: from.row_type.clone(),
+            table: None,
             sources,
             output: arena.enter(|| Slot::for_values(to)),
             _arena: arena,
@@ -237,6 +247,10 @@ impl Adapter {
     /// error is raised after all: a dump that held such a row could not be restored.
     pub fn adapt<'a>(&'a mut self, row: Row<'a>, lenient: bool) -> Row<'a> {
         self.input.require_leading(row, self.input.width());
+        if let Some(table) = self.table {
+            // SAFETY: the slot is live. The server gives a row of this table the same.
+            unsafe { (*row.slot).tts_tableOid = table };
+        }
         let values = self.sources.iter_mut().map(|source| match source {
             Source::Dropped => None,
             Source::Column(index) => row.datum(*index),

@@ -74,6 +74,7 @@ mod random_writes;
 mod real_data;
 mod renames;
 mod reports;
+mod routed_rows;
 mod run_as_owner;
 mod running_writes;
 mod samples;

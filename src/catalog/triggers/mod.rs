@@ -39,6 +39,9 @@ pub enum TriggerRole {
     After(Event),
     /// Sets rows aside before they are written.
     Screen,
+    /// Does nothing. Without a BEFORE row trigger, a row that is converted on its way to a partition
+    /// is put in the transition table as it was before its generated columns were computed.
+    Generated,
 }
 
 impl TriggerRole {
@@ -51,6 +54,7 @@ impl TriggerRole {
                 let complete = shape.new_rows || matches!(event, Event::Delete | Event::Truncate);
                 complete.then_some(Self::After(*event))
             }
+            (STATEMENT_FUNCTION, true, true, [Event::Insert]) => Some(Self::Generated),
             (ROW_FUNCTION, true, true, _) => Some(Self::Screen),
             _ => None,
         }
@@ -62,6 +66,7 @@ impl TriggerRole {
             Self::Begin => "croft_checks_begin".to_owned(),
             Self::BeginTruncate => "croft_checks_begin_truncate".to_owned(),
             Self::After(event) => format!("croft_checks_{}", event.sql().to_lowercase()),
+            Self::Generated => "croft_checks_generated".to_owned(),
             Self::Screen => "zz_croft_checks_quarantine".to_owned(),
         }
     }

@@ -4,7 +4,9 @@ use super::TriggerRole;
 use crate::catalog::definition::Definition;
 use crate::catalog::timescale;
 use crate::citus;
-use crate::pg::relation::{Kind, Relation};
+use crate::pg::Oid;
+use crate::pg::layout::Layout;
+use crate::pg::relation::{Kind, Lock, Relation};
 use crate::pg::trigger::{Event, Shape};
 use crate::rule::{OnFailure, Properties};
 
@@ -105,6 +107,21 @@ impl Needs {
             };
             shapes.push((TriggerRole::Screen, before(events, true)));
         }
+        if generates_after_conversion(relation) {
+            shapes.push((TriggerRole::Generated, before(&[Event::Insert], true)));
+        }
         shapes
     }
+}
+
+/// Whether it is a partition with a stored generated column, and another layout than a table above it.
+fn generates_after_conversion(relation: &Relation) -> bool {
+    if !relation.is_partition() || relation.kind() != Kind::Table {
+        return false;
+    }
+    let layout = Layout::of(relation);
+    let differs =
+        |above: Oid| !Layout::of(&Relation::open(above, Lock::Read)).routes_as_is(&layout);
+    layout.columns().any(|column| column.generated && !column.is_virtual)
+        && relation.ancestors().into_iter().any(differs)
 }

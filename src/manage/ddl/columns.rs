@@ -42,7 +42,10 @@ pub fn altered(table: Oid, changes: &[Change], quarantines: &[Follower], cascade
     let columns = rewrite::columns(changes);
     if !columns.is_empty() || changes.iter().any(Change::reshapes) {
         let top = super::rebound_tree(table, changes);
-        if changes.iter().any(Change::regenerates) && store::is_checked_or_watched(top) {
+        let is_partitioned = || Table::plain(table).partitioned;
+        let may_need_triggers = changes.iter().any(Change::regenerates)
+            || (changes.iter().any(Change::reshapes) && is_partitioned());
+        if may_need_triggers && store::is_checked_or_watched(top) {
             align_tree(top, table, false);
         }
         let tables = store::altered_with(top);
