@@ -188,8 +188,17 @@ impl Resolver<'_> {
         let Scalar { term, is_null_test, .. } = &condition.scalar;
         // It could be true of a row of NULLs, which is in no table.
         let rejects_nulls = |owner: &usize| {
-            !condition.sees_as_nullable(&self.places[*owner].fences)
-                || term.columns.iter().any(|column| column.owner == *owner && column.is_strict)
+            let fences = &self.places[*owner].fences;
+            let is_rolled_up = |fence: &Fence| {
+                matches!(fence, Fence::RolledUp(_)) && condition.sees_as_nullable(&[*fence])
+            };
+            let mut columns = term.columns.iter().filter(|column| column.owner == *owner);
+            match fences.iter().any(is_rolled_up) {
+                true => columns.all(|column| column.is_strict),
+                false => {
+                    !condition.sees_as_nullable(fences) || columns.any(|column| column.is_strict)
+                }
+            }
         };
         // It must not tell apart the values of one key, such as 1.0 and 1.00.
         let inexact = |term: &Term| term.columns.iter().filter(|it| self.is_inexact(it)).count();

@@ -20,6 +20,8 @@ const TOP: usize = usize::MAX;
 pub enum Fence {
     /// An outer join may put NULLs in place of the rows inside.
     Nullable(usize),
+    /// Grouping sets may put NULLs in place of some of their columns, and leave the others.
+    RolledUp(usize),
     /// The rows inside have an effect on one another.
     Mixing(usize),
 }
@@ -112,17 +114,22 @@ impl Open {
     }
 }
 
-/// Whether the condition is false of a new group, if no row of it moves a sum the harmful way.
-fn needs_a_harmful_sum(condition: &Expr) -> bool {
-    fn is_sum(side: &Expr) -> bool {
+/// Whether the condition is false of a new group of the query `id`, if no row of it moves a sum the
+/// harmful way. The sum of an outer query says nothing of that.
+fn needs_a_harmful_sum(condition: &Expr, id: usize) -> bool {
+    fn is_sum(side: &Expr, id: usize) -> bool {
         match side {
-            Expr::OrZero(value) => is_sum(value),
-            other => matches!(other, Expr::Aggregate { summand: Some(_), .. }),
+            Expr::OrZero(value) => is_sum(value, id),
+            other => {
+                matches!(other, Expr::Aggregate { select, summand: Some(_), .. } if *select == id)
+            }
         }
     }
     match condition {
-        Expr::Less { sides, is_false_at_zero } => *is_false_at_zero && sides.iter().any(is_sum),
-        Expr::Or(operands) => operands.iter().all(needs_a_harmful_sum),
+        Expr::Less { sides, is_false_at_zero } => {
+            *is_false_at_zero && sides.iter().any(|side| is_sum(side, id))
+        }
+        Expr::Or(operands) => operands.iter().all(|operand| needs_a_harmful_sum(operand, id)),
         _ => false,
     }
 }
@@ -214,7 +221,7 @@ impl<'a> Survey<'a> {
             Shape::Rows | Shape::Groups => inside.obstacle,
         };
         let (rows, results) = if select.may_lack_rows {
-            let fence = self.fence(Fence::Nullable);
+            let fence = self.fence(Fence::RolledUp);
             (self.under(&inside.behind(fence), &select.conditions), inside.clone())
         } else {
             let rows = self.under(&inside, &select.conditions);
@@ -225,7 +232,7 @@ impl<'a> Survey<'a> {
         self.grouped.extend(columns.map(|column| (column.owner, column.number)));
         let is_shielded = select.shape == Shape::Groups
             && harm == Harm::ADDITION
-            && select.having.iter().any(needs_a_harmful_sum);
+            && select.having.iter().any(|condition| needs_a_harmful_sum(condition, select.id));
         let own_harm = if is_shielded { Harm::default() } else { row_harm };
         self.open.push(Open {
             id: select.id,

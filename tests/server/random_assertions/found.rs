@@ -58,3 +58,37 @@ fn keys_may_be_null_in_any_number_of_ways() {
     db.rejects(&load(129)).code("23514").by("r");
     db.run(&load(128));
 }
+
+#[test]
+fn a_subtotal_is_reached_from_what_its_null_key_joins_to() {
+    for (groups, join) in [
+        ("s.k, ROLLUP (s.v)", "c.path = s.k || coalesce('/' || s.v, '')"),
+        ("ROLLUP (s.k, s.v)", "c.k = s.k AND c.v = s.v OR c.k = s.k AND s.v IS NULL"),
+    ] {
+        let db = asserting("true OR EXISTS (TABLE t)");
+        db.run("INSERT INTO t VALUES (1, 5), (1, 6); CREATE TABLE caps AS SELECT '1' path, 1 k, -1 v, 20 cap");
+        let condition = format!(
+            "NOT EXISTS (SELECT FROM t WHERE EXISTS (SELECT FROM t s WHERE s.k = t.k GROUP BY {groups}
+                 HAVING sum(s.v) > (SELECT cap FROM caps c WHERE {join})))"
+        );
+        db.run(&format!("SELECT croft.add_assertion('capped', {})", lit(&condition)));
+        db.run("UPDATE caps SET cap = 11");
+        db.rejects("UPDATE caps SET cap = 10").by("capped");
+    }
+}
+
+#[test]
+fn an_outer_querys_sum_makes_no_new_group_harmless() {
+    for having in ["sum(t.v) < 0 OR sum(b.v) < 0", "sum(t.v) < 0 AND coalesce(sum(b.v), 0) < 5"] {
+        let db = Db::new(
+            "CREATE TABLE t (k int, v int); CREATE TABLE b (LIKE t); INSERT INTO t VALUES (1, -1)",
+        );
+        let condition = format!(
+            "NOT EXISTS (SELECT FROM t GROUP BY t.k HAVING EXISTS (
+                 SELECT FROM b WHERE b.k = t.k GROUP BY b.k HAVING {having}))"
+        );
+        db.run(&format!("SELECT croft.add_assertion('r', {})", lit(&condition)));
+        db.run("INSERT INTO b VALUES (2, 1)");
+        db.rejects("INSERT INTO b VALUES (1, 1)").by("r");
+    }
+}
