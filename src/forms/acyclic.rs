@@ -148,7 +148,7 @@ impl Form for Acyclic {
 
     fn rehearsal_sql(&self, check: &Check, compiled: &Compiled) -> String {
         let above = above_sql(check, compiled, &check.table.sql);
-        format!("{above} SELECT {} FROM croft_above", common("parent", "id"))
+        format!("{above} SELECT {} FROM croft_above", common(compiled, "parent", "id"))
     }
 }
 
@@ -164,9 +164,12 @@ fn equal(compiled: &Compiled, id: &str, parent: &str) -> String {
 }
 
 /// `value`, in the type that it has in common with `other`, so that both hash alike.
-fn common(value: &str, other: &str) -> String {
+fn common(compiled: &Compiled, value: &str, other: &str) -> String {
     let [id, parent] = if value == "id" { [value, other] } else { [other, value] };
-    format!("CASE WHEN {} THEN {id} ELSE {parent} END", value == "id")
+    // CASE may choose `varchar` where `=` chooses `char`.
+    let is_padded = compiled.terms.iter().any(|term| keys::is_blank_padded(term.type_id));
+    let cast = if is_padded { "::pg_catalog.bpchar" } else { "" };
+    format!("CASE WHEN {} THEN {id} ELSE {parent} END{cast}", value == "id")
 }
 
 fn edges_sql(compiled: &Compiled, source: &str) -> String {
@@ -200,7 +203,7 @@ fn lock_paths(check: &Check, compiled: &Compiled, rows: &Rows, locker: &mut Lock
     let query = || {
         let (start, above) =
             (edges_sql(compiled, &input_name(0)), above_sql(check, compiled, &input_name(0)));
-        let (id, parent) = (common("id", "parent"), common("parent", "id"));
+        let (id, parent) = (common(compiled, "id", "parent"), common(compiled, "parent", "id"));
         format!(
             "{above} SELECT {id}, true FROM ({start}) edge UNION ALL SELECT {parent}, false FROM croft_above"
         )

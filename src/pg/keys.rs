@@ -280,3 +280,8 @@ impl Codec {
         })
     }
 }
+
+/// Whether its values are equal though they differ in trailing spaces.
+pub fn is_blank_padded(type_id: Oid) -> bool {
+    base_type(type_id) == sys::BPCHAROID
+}

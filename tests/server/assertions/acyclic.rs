@@ -109,3 +109,19 @@ fn a_long_cycle_is_found_and_abridged() {
     let error = db.rejects("UPDATE nodes SET parent = 3000 WHERE id = 1");
     assert!(error.detail_has("1 -> 3000 -> 2999").detail.len() < 400);
 }
+
+#[test]
+fn keys_of_two_types_meet_wherever_they_are_equal() {
+    let types = ["char(4)", "varchar", "text", "name"];
+    for (id, parent) in types.into_iter().flat_map(|id| types.map(|parent| (id, parent))) {
+        let db = Db::new(&format!("CREATE TABLE t (id {id}, parent {parent})"));
+        db.add("t", "acyclic(id, parent)");
+        db.run("INSERT INTO t VALUES ('a', 'b ')");
+        let is_cycle = db.value(&format!("SELECT 'b'::{id} = 'b '::{parent}")) == "t";
+        assert_eq!(
+            db.attempt("INSERT INTO t VALUES ('b', 'a ')").is_err(),
+            is_cycle,
+            "{id} {parent}"
+        );
+    }
+}
