@@ -14,7 +14,6 @@ use crate::pg::trigger::Event;
 use crate::report::Occasion;
 
 pub fn finish(statement: Statement, unsettled: Unsettled) {
-    moves::end(statement.id);
     if replaying::is_rehearsal(statement.id) {
         return statement.screens.iter().for_each(|screen| rehearsal::hear(screen));
     }
@@ -60,6 +59,7 @@ pub fn finish(statement: Statement, unsettled: Unsettled) {
     let tasks: Vec<Task> =
         parts.chunk_by(|one, other| one.root() == other.root()).map(task).collect();
     pipeline::run(&tasks, unsettled, &mut conclusion);
+    parts.iter().filter(|part| part.may_move_rows()).for_each(|_| moves::end());
     conclusion.deliver();
 }
 
@@ -159,6 +159,7 @@ fn delta(parts: &[Part]) -> Delta {
     let (old, summary) = (count(&delta.old), &mut delta.summary);
     summary.has_new_rows = count(&delta.new) > 0;
     summary.updated_rows = updated > 0;
+    summary.may_have_moved = parts.iter().any(Part::may_move_rows);
     summary.may_have_updated = updated > 0 || (summary.updates && through_partitioned && old > 0);
     summary.removed_rows = truncated || removed > 0;
     summary.old_is_incomplete = truncated || old < updated + removed;

@@ -36,6 +36,10 @@ impl Part {
     pub fn root(&self) -> Oid {
         self.target.plan.table.id
     }
+
+    pub fn may_move_rows(&self) -> bool {
+        self.event == Event::Update && self.target.partitioned && !self.stays_put
+    }
 }
 
 struct Announcement {
@@ -152,9 +156,12 @@ fn announce(call: &TriggerCall) {
     if updates_partitions {
         call.mend_merge_capture();
     }
-    let stays_put = updates_partitions && !(target.plan.minds_moves() && call.may_move_rows());
-    if updates_partitions && !stays_put {
-        moves::begin(statement.id, target.plan.table.id);
+    // A cascade runs once for each parent, and only its first run is announced.
+    let may_move = updates_partitions
+        && (call.is_cascade() || (target.plan.minds_moves() && call.may_move_rows()));
+    let stays_put = updates_partitions && !may_move;
+    if may_move {
+        moves::begin();
     }
     statement.awaited.push(Announcement {
         relation: target.id,
@@ -320,7 +327,6 @@ pub fn on_row(call: &TriggerCall) -> bool {
 /// key's cascade, whose AFTER triggers fire with the outer statement.
 fn ended(id: StatementId) {
     let Some(statement) = take(id) else { return };
-    moves::end(id);
     CAPTURE.with(|capture| capture.had_cascade |= !statement.awaited.is_empty());
     let deletes = statement.awaited.iter().filter(|each| each.event == Event::Delete);
     deletes.for_each(|each| {

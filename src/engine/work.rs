@@ -42,13 +42,13 @@ pub fn concern(check: &Check, write: &Summary) -> Concern {
 
 /// Adds what `delta` asks of its table's own checks, and of the guarded checks that read the table.
 pub fn add(plan: &Plan, delta: &Delta, works: &mut Vec<Work>) {
-    let mut add = |check: &Rc<Check>, mut changes: Vec<Change>| {
-        changes.extend(moves::take_misled(check).then_some(Change::Everything));
-        match works.iter_mut().find(|work| work.check.id == check.id) {
-            Some(work) => work.changes.extend(changes),
-            None if changes.is_empty() => meter::skipped([&check.label]),
-            None => works.push(Work { check: Rc::clone(check), changes }),
-        }
+    let mut add = |check: &Rc<Check>, changes: Vec<Change>| match works
+        .iter_mut()
+        .find(|work| work.check.id == check.id)
+    {
+        Some(work) => work.changes.extend(changes),
+        None if changes.is_empty() => meter::skipped([&check.label]),
+        None => works.push(Work { check: Rc::clone(check), changes }),
     };
     let write = &delta.summary;
     let spans_rows = |it: &&Rc<Check>| !it.properties().is_batch_form() && !it.judges_loads();
@@ -83,6 +83,14 @@ pub fn add(plan: &Plan, delta: &Delta, works: &mut Vec<Work>) {
     }
 }
 
+/// The old and the new versions, less the updates that the check need not see.
+fn changed_in(check: &Check, delta: &Delta, columns: &[i16], table: &Table) -> [Option<Rows>; 2] {
+    match delta.summary.may_have_moved && moves::was_misled(check) {
+        true => [delta.old.clone(), delta.new.clone()],
+        false => delta.changed_in(columns, &table.layout),
+    }
+}
+
 fn own_changes(check: &Check, compiled: &Compiled, delta: &Delta) -> Vec<Change> {
     let own = |versions: &Option<Rows>| {
         versions.iter().filter(|rows| !rows.is_empty()).cloned().map(Change::Own).collect()
@@ -99,12 +107,12 @@ fn own_changes(check: &Check, compiled: &Compiled, delta: &Delta) -> Vec<Change>
             }
             // Stored rows have no system columns to compare.
             match columns.iter().all(|number| *number > 0) {
-                true => own(&delta.changed_in(&columns, &check.table.layout)[1]),
+                true => own(&changed_in(check, delta, &columns, &check.table)[1]),
                 false => own(&delta.new),
             }
         }
         Concern::NewRows => own(&delta.new),
-        Concern::NewKeys => own(&delta.changed_in(&compiled.key_columns, &check.table.layout)[1]),
+        Concern::NewKeys => own(&changed_in(check, delta, &compiled.key_columns, &check.table)[1]),
         Concern::HarmfulRows | Concern::AsPlanned => {
             let mut changes =
                 planned_changes(check, compiled.search(), own_site(), &check.table, delta);
@@ -141,7 +149,7 @@ fn planned_changes(
     let columns = if may_be_waiting { &store.columns } else { &store.read };
     // Stored rows have no system columns to compare.
     let [old, new] = match watch.skips_other_columns && columns.iter().all(|number| *number > 0) {
-        true => delta.changed_in(columns, &table.layout),
+        true => changed_in(check, delta, columns, table),
         false => [delta.old.clone(), delta.new.clone()],
     };
     let is_pivot = search.parts[site.part].plan.nodes[site.node].is_pivot;

@@ -79,7 +79,7 @@ fn a_row_between_two_partitions_still_counts() {
         ("id IN (SELECT id FROM parent)", "guard => true, deferred => false", "DELETE FROM parent"),
     ] {
         let db = Db::new(&format!(
-            "CREATE TABLE parent AS SELECT 1 id; CREATE TABLE place (k int PRIMARY KEY); INSERT INTO place VALUES (0), (2);
+            "CREATE TABLE parent AS SELECT 1 id; CREATE TABLE place (k int PRIMARY KEY); INSERT INTO place VALUES (0), (5), (2);
              CREATE TABLE t (id int, k int) PARTITION BY LIST (k); CREATE TABLE t0 PARTITION OF t DEFAULT;
              CREATE TABLE t1 PARTITION OF t FOR VALUES IN (1); INSERT INTO t VALUES (1, 2);
              CREATE FUNCTION meddle() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN {meanwhile}; RETURN NEW; END$$;
@@ -89,6 +89,28 @@ fn a_row_between_two_partitions_still_counts() {
         db.rejects("UPDATE t SET k = 1").by(&name);
         db.run("ALTER TABLE t ADD FOREIGN KEY (k) REFERENCES place ON UPDATE CASCADE");
         db.rejects("UPDATE place SET k = 1 WHERE k = 2").by(&name);
+        db.rejects("UPDATE place SET k = k - 1 WHERE k > 0").by(&name);
         db.run("UPDATE t SET k = 0");
     }
+}
+
+#[test]
+fn an_update_whose_trigger_writes_is_still_judged_by_its_own_rows() {
+    let db = Db::new(
+        "CREATE TABLE t (id int, k int) PARTITION BY LIST (k); CREATE TABLE t0 PARTITION OF t DEFAULT;
+         INSERT INTO t VALUES (1, 0), (2, 0); CREATE TABLE history AS SELECT 99 id;
+         CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql
+         AS $$BEGIN INSERT INTO history VALUES (NEW.id); RETURN NEW; END$$;
+         CREATE TRIGGER note BEFORE UPDATE ON t FOR EACH ROW EXECUTE FUNCTION note()",
+    );
+    db.add_with(
+        "history",
+        "id IN (SELECT id FROM t)",
+        "guard => true, deferred => false, allow_existing => true",
+    );
+    db.run("BEGIN; UPDATE t SET k = 1 WHERE id = 1");
+    let other = db.connect("owner");
+    let second = other.start("UPDATE t SET k = 1 WHERE id = 2");
+    assert!(!second.blocked);
+    second.finish().unwrap();
 }
