@@ -6,7 +6,7 @@ use super::statement::{self, Part, Statement};
 use crate::check::delta::Delta;
 use crate::engine::conclusion::Conclusion;
 use crate::engine::pipeline::Task;
-use crate::engine::{moves, pipeline, quarantine, rehearsal, replaying, totals};
+use crate::engine::{pipeline, quarantine, rehearsal, replaying, totals};
 use crate::pg::Oid;
 use crate::pg::rival::Unsettled;
 use crate::pg::store::Rows;
@@ -59,7 +59,6 @@ pub fn finish(statement: Statement, unsettled: Unsettled) {
     let tasks: Vec<Task> =
         parts.chunk_by(|one, other| one.root() == other.root()).map(task).collect();
     pipeline::run(&tasks, unsettled, &mut conclusion);
-    parts.iter().filter(|part| part.may_move_rows()).for_each(|_| moves::end());
     conclusion.deliver();
 }
 
@@ -159,7 +158,6 @@ fn delta(parts: &[Part]) -> Delta {
     let (old, summary) = (count(&delta.old), &mut delta.summary);
     summary.has_new_rows = count(&delta.new) > 0;
     summary.updated_rows = updated > 0;
-    summary.may_have_moved = parts.iter().any(Part::may_move_rows);
     summary.may_have_updated = updated > 0 || (summary.updates && through_partitioned && old > 0);
     summary.removed_rows = truncated || removed > 0;
     summary.old_is_incomplete = truncated || old < updated + removed;

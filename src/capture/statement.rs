@@ -11,7 +11,7 @@ use super::cascades::Cascades;
 use crate::citus;
 use crate::engine::plan::Target;
 use crate::engine::screen::Screen;
-use crate::engine::{existing, moves, plan, replaying, shortcut};
+use crate::engine::{existing, plan, replaying, shortcut};
 use crate::error::{Error, SqlState};
 use crate::pg::rival::Unsettled;
 use crate::pg::store::Rows;
@@ -26,7 +26,7 @@ pub struct Part {
     pub event: Event,
     /// Its rows are halves of updates, apart from any that a foreign key's cascade deleted.
     pub moved_rows: bool,
-    /// It is an update that leaves each row in its partition, or no check minds.
+    /// It is an update that is known to leave each row in its partition.
     pub stays_put: bool,
     pub old: Option<Rows>,
     pub new: Option<Rows>,
@@ -35,10 +35,6 @@ pub struct Part {
 impl Part {
     pub fn root(&self) -> Oid {
         self.target.plan.table.id
-    }
-
-    pub fn may_move_rows(&self) -> bool {
-        self.event == Event::Update && self.target.partitioned && !self.stays_put
     }
 }
 
@@ -137,11 +133,9 @@ pub fn on_statement(call: &TriggerCall) -> bool {
 }
 
 fn announce(call: &TriggerCall) {
-    if call.is_for_a_row() {
-        return;
-    }
     let (target, event) = (plan::target(call.relation()), call.event());
-    if !target.after_trigger(event).is_some_and(|(_, enabled)| enabled.now()) {
+    if call.is_for_a_row() || !target.after_trigger(event).is_some_and(|(_, enabled)| enabled.now())
+    {
         return;
     }
     // Afterwards the rows are gone. Each partition that is truncated fires a trigger of its own.
@@ -156,20 +150,16 @@ fn announce(call: &TriggerCall) {
     if updates_partitions {
         call.mend_merge_capture();
     }
-    // A cascade runs once for each parent, and only its first run is announced.
-    let may_move = updates_partitions
-        && (call.is_cascade() || (target.plan.minds_moves() && call.may_move_rows()));
-    let stays_put = updates_partitions && !may_move;
-    if may_move {
-        moves::begin();
-    }
     statement.awaited.push(Announcement {
         relation: target.id,
         root: target.plan.table.id,
         event,
         tables: updates_partitions.then(|| call.all_transition_tables()),
         moved_rows: false,
-        stays_put,
+        // Only rules on changes need to know.
+        stays_put: updates_partitions
+            && !target.plan.checks.changes.all.is_empty()
+            && !call.may_move_rows(),
         is_screened: event == Event::Insert
             || (event == Event::Update && target.plan.screens_updates && !call.is_cascade()),
     });

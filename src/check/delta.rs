@@ -81,8 +81,6 @@ pub struct Summary {
     /// Also true where a row that a MERGE moved between partitions may have arrived as a delete and
     /// an insert.
     pub may_have_updated: bool,
-    /// An updated row may have changed partition.
-    pub may_have_moved: bool,
     pub removed_rows: bool,
     /// Versions went that [`Delta::old`] lacks, as in a TRUNCATE.
     pub old_is_incomplete: bool,

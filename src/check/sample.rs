@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::compiled::{Compiled, Term};
+use super::compiled::{Compiled, Term, may_read_anything};
 use super::delta::RowChange;
 use super::search::Part;
 use super::{Check, observed};
@@ -52,12 +52,12 @@ impl Sampler {
     }
 
     /// For the rows that a part of an assertion gives.
-    pub fn of_offenders(part: &Part) -> Self {
-        // A computed value could tell of anything that the part reads.
-        let stores = part.stores.iter().filter_map(|store| store.table.as_ref());
-        let everything: Vec<(u32, i16)> = stores
-            .flat_map(|table| table.readable.iter().map(|number| (table.id.to_u32(), *number)))
-            .collect();
+    pub fn of_offenders(check: &Check, compiled: &Compiled, part: &Part) -> Self {
+        // A computed value could tell of anything that the rule reads, or that a function of it does.
+        let tables = compiled.contents.relations.iter();
+        let mut everything: Vec<(u32, i16)> = tables.map(|table| (table.to_u32(), 0)).collect();
+        let owner_only = (check.table.id.to_u32(), OWNER_ONLY);
+        everything.extend(may_read_anything(&compiled.contents).then_some(owner_only));
         let field = |field: &pg::search::Field| Field {
             index: field.index,
             name: cut(&field.name, VALUE_CHARS, "..."),

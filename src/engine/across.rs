@@ -7,7 +7,7 @@ use std::cell::Cell;
 
 use super::conclusion::Conclusion;
 use super::work::{Counted, Work};
-use super::{conclusion, evaluate, locks, meter, moves, totals, work};
+use super::{conclusion, evaluate, locks, meter, totals, work};
 use crate::check::allowance::progress;
 use crate::check::form::{Input, Reach};
 use crate::check::{Check, observed};
@@ -32,9 +32,6 @@ pub fn evaluate(mut works: Vec<Work>, unsettled: Unsettled, conclusion: &mut Con
     for (work, counted) in works.iter_mut().zip(&counted) {
         let _timer = meter::timer([&work.check.label]);
         let is_harmless = work.changes.is_empty();
-        if !is_harmless {
-            moves::note_judged(&work.check);
-        }
         if totals::count(work, &counted.changes) {
             work.changes.clear();
         }

@@ -85,7 +85,7 @@ impl Form for Assertion {
             |finding, failing| Verdict::new(&check.label, Scope::Table, finding, failing, failing);
         let judge = |suspect: Suspect| {
             let part = &search.parts[suspect.part];
-            let (mut failing, mut sampler) = (0, Sampler::of_offenders(part));
+            let (mut failing, mut sampler) = (0, Sampler::of_offenders(check, compiled, part));
             search.run(check, suspect, snapshot, &mut |row| {
                 failing += 1;
                 sampler.add(check, row);

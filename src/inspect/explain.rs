@@ -234,7 +234,6 @@ fn summary(event: Event) -> Summary {
         attaches: None,
         is_alone: true,
         withdraws: false,
-        may_have_moved: false,
         has_new_rows: is(Event::Insert) || is(Event::Update),
         updated_rows: is(Event::Update),
         may_have_updated: is(Event::Update),

@@ -40,3 +40,23 @@ fn a_writer_sees_only_what_it_could_select() {
         writer.rejects(write).omits("hush").omits("HUSH");
     }
 }
+
+#[test]
+fn nor_what_a_subquery_or_a_function_fetches_only_to_show_it() {
+    for offenders in [
+        "SELECT id, (SELECT secret FROM orgs o WHERE o.id = org) FROM members WHERE id > 5",
+        "SELECT FROM (SELECT id, (SELECT secret FROM orgs o WHERE o.id = org) FROM members) m WHERE id > 5",
+        "SELECT id, peek(org) FROM members WHERE id > 5",
+        "SELECT max(peek(org)) FROM members GROUP BY id HAVING id > 5",
+        "SELECT FROM members, peek(org) s WHERE id > 5 AND s <> ''",
+    ] {
+        let db = Db::new(&format!(
+            "{ORGS}; REVOKE ALL ON orgs FROM writer; GRANT ALL ON members TO writer;
+             CREATE FUNCTION peek(int) RETURNS text STABLE RETURN (SELECT secret FROM orgs WHERE id = $1)"
+        ));
+        db.run(&add_assertion("few", &format!("NOT EXISTS ({offenders})"), ""));
+        let write = "INSERT INTO members VALUES (6, 1, 'mine')";
+        db.rejects(write).detail_has("hush");
+        db.connect("writer").rejects(write).by("few").omits("hush");
+    }
+}
