@@ -73,7 +73,11 @@ SELECT f.at,
        f.severity,
        f.failing,
        f.checked,
-       coalesce(f.summary, f.failing || CASE f.failing WHEN 1 THEN ' record has' ELSE ' records have' END || ' been dropped') AS summary,
+       CASE WHEN f.summary IS NULL
+            THEN f.failing || CASE f.failing WHEN 1 THEN ' record has' ELSE ' records have' END || ' been dropped'
+            -- The error that a rule raised can quote a row's value.
+            WHEN f.failing IS NULL AND NOT seen.as_owner THEN f.rule || ' could not run'
+            ELSE f.summary END AS summary,
        CASE WHEN seen.as_owner THEN f.sample END AS sample,
        f.role,
        f.application_name,

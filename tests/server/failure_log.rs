@@ -96,6 +96,18 @@ fn looking_is_not_recorded() {
 }
 
 #[test]
+fn a_monitor_is_not_told_the_value_that_made_a_rule_raise() {
+    let db = Db::new("CREATE TABLE t (s text)");
+    db.add_with("t", "s::int > 0", "'warn'");
+    db.run("INSERT INTO t VALUES ('hush')");
+    wait_until("it arrives", || db.count("croft.failures") == 1);
+    let summary = "SELECT summary FROM croft.failures";
+    assert!(db.value(summary).contains("hush"));
+    let monitor = db.connect(&db.new_role("IN ROLE pg_monitor"));
+    assert_eq!(monitor.value(summary), "s::int > 0 could not run");
+}
+
+#[test]
 fn owners_see_their_own_and_monitors_all_without_samples() {
     let db = Db::new(TABLE);
     db.run("GRANT CREATE ON SCHEMA public TO reader");
