@@ -133,9 +133,11 @@ pub fn on_statement(call: &TriggerCall) -> bool {
 }
 
 fn announce(call: &TriggerCall) {
+    if call.is_for_a_row() {
+        return;
+    }
     let (target, event) = (plan::target(call.relation()), call.event());
-    if call.is_for_a_row() || !target.after_trigger(event).is_some_and(|(_, enabled)| enabled.now())
-    {
+    if !target.after_trigger(event).is_some_and(|(_, enabled)| enabled.now()) {
         return;
     }
     // Afterwards the rows are gone. Each partition that is truncated fires a trigger of its own.

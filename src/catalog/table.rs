@@ -1,5 +1,6 @@
 //! A table as its checks see it, and which tables can have checks.
 
+use std::cell::OnceCell;
 use std::rc::Rc;
 
 use super::timescale;
@@ -32,6 +33,7 @@ pub struct Table {
     pub distribution: Option<Distribution>,
     /// If it is one, with triggers of ours.
     pub shard: Option<Shard>,
+    partition_keys: OnceCell<Vec<i16>>,
 }
 
 impl Table {
@@ -87,7 +89,19 @@ impl Table {
             owner: Some(relation.owner()),
             distribution: citus::distribution(relation.id()),
             shard: None,
+            partition_keys: OnceCell::new(),
         }
+    }
+
+    /// The columns that choose a row's partition, at any depth. The server makes each depend on its table.
+    pub fn partition_keys(&self) -> &[i16] {
+        let sql = "SELECT DISTINCT attname FROM pg_depend JOIN pg_attribute ON (attrelid, attnum) = (objid, objsubid)
+                   WHERE (classid, refclassid, refobjid, deptype) = ('pg_class'::regclass, classid, objid, 'i')
+                     AND objid = ANY ($1::oid[])";
+        self.partition_keys.get_or_init(|| {
+            let keys = spi::catalog(sql, &[&super::store::altered_with(self.id)]);
+            keys.iter().filter_map(|key| Some(self.layout.named(key.text(0))?.number)).collect()
+        })
     }
 
     /// Anything that binds or evaluates a rule runs inside this.

@@ -7,7 +7,7 @@
 use super::conclusion::Conclusion;
 use super::pending::Pending;
 use super::work::Work;
-use super::{across, baselines, loads, pending, totals, txn};
+use super::{across, baselines, loads, moves, pending, totals, txn};
 use crate::citus;
 use crate::pg::invalidation::Watch;
 use crate::pg::rival::Unsettled;
@@ -112,7 +112,9 @@ fn judge_pending(conclusion: &mut Conclusion) {
     let unsettled =
         if pending::is_all_there_was() { Unsettled::Transaction } else { Unsettled::Unknown };
     loads::judge(conclusion);
-    across::evaluate(pending::take(), unsettled, conclusion);
+    let works = pending::take();
+    moves::note_judged(works.iter().map(|work| work.check.id), 0);
+    across::evaluate(works, unsettled, conclusion);
 }
 
 pub fn check_now() {

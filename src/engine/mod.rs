@@ -12,7 +12,7 @@ mod loads;
 mod locks;
 mod lost_rows;
 mod meter;
-pub mod moves;
+mod moves;
 mod occupancy;
 pub mod pending;
 pub mod pipeline;

@@ -1,53 +1,35 @@
 //! Checks that are judged while an UPDATE may have a row between two partitions.
 //!
 //! A trigger of the new partition runs after the row has left the old one, so a write of its own is
-//! judged without that row. The row must then be judged as new, though its values are as they were.
+//! judged without that row. The row must then be judged as new, though the values that the check reads
+//! are as they were. Nothing tells when a cascade is under way, so any trigger's write counts.
 
 use super::txn;
+use crate::catalog::table::Table;
 use crate::check::Check;
-use crate::pg::Oid;
-use crate::pg::transaction::{self, Subtransaction};
+use crate::check::delta::Delta;
+use crate::pg::store::Rows;
+use crate::pg::{Oid, trigger};
 
-pub(super) struct Moves {
-    /// Where each such update began that has yet to be judged.
-    unjudged: Vec<Subtransaction>,
-    /// The checks that have been judged since the first did.
-    misled: Vec<Oid>,
-}
-
-impl Moves {
-    pub const fn new() -> Self {
-        Self { unjudged: Vec::new(), misled: Vec::new() }
-    }
-
-    pub fn roll_back(&mut self, own: Subtransaction) {
-        self.keep(self.unjudged.partition_point(|began| *began < own));
-    }
-
-    fn keep(&mut self, updates: usize) {
-        self.unjudged.truncate(updates);
-        if updates == 0 {
-            self.misled.clear();
-        }
+/// `own_depth` is how many of the running triggers are known to be ours.
+pub(super) fn note_judged(checks: impl Iterator<Item = Oid>, own_depth: i32) {
+    if trigger::depth() > own_depth {
+        txn::with(|txn| txn.judged_in_trigger.extend(checks.map(Oid::to_u32)));
     }
 }
 
-pub fn begin() {
-    let current = transaction::subtransaction();
-    txn::with(|txn| txn.moves.unjudged.push(current));
-}
-
-/// For the judged update that began last.
-pub fn end() {
-    txn::with(|txn| txn.moves.keep(txn.moves.unjudged.len().saturating_sub(1)));
-}
-
-pub(super) fn note_judged(check: &Check) {
-    if txn::peek(|txn| !txn.moves.unjudged.is_empty()) && !was_misled(check) {
-        txn::with(|txn| txn.moves.misled.push(check.id));
+/// The old and the new versions, less the updates that left `columns` alone and cannot have been missed.
+pub(super) fn changed_in(
+    check: &Check,
+    delta: &Delta,
+    columns: &[i16],
+    table: &Table,
+) -> [Option<Rows>; 2] {
+    let may_have_missed = table.partitioned
+        && delta.pairs > 0
+        && txn::peek(|txn| txn.judged_in_trigger.contains(&check.id.to_u32()));
+    match may_have_missed {
+        true => delta.changed_in(&[columns, table.partition_keys()].concat(), &table.layout),
+        false => delta.changed_in(columns, &table.layout),
     }
-}
-
-pub(super) fn was_misled(check: &Check) -> bool {
-    txn::peek(|txn| txn.moves.misled.contains(&check.id))
 }

@@ -13,7 +13,8 @@ use super::plan::{CheckSet, Plan};
 use super::quarantine::Removal;
 use super::work::Work;
 use super::{
-    across, changes, commit, evaluate, loads, locks, meter, plan, quarantine, scan, totals, work,
+    across, changes, commit, evaluate, loads, locks, meter, moves, plan, quarantine, scan, totals,
+    work,
 };
 use crate::check::Check;
 use crate::check::delta::Delta;
@@ -220,6 +221,7 @@ fn run_stages(tasks: &[Task], unsettled: Unsettled, conclusion: &mut Conclusion)
     };
     let later: Vec<Work> = works.extract_if(.., waits).collect();
     if !works.is_empty() {
+        moves::note_judged(works.iter().map(|work| work.check.id), 1);
         across::evaluate(works, unsettled, conclusion);
     }
     for (task, causes) in failed_batches {

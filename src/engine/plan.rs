@@ -137,13 +137,6 @@ impl Plan {
         }
     }
 
-    /// Whether any check could tell an update that moves a row from one that does not.
-    pub fn minds_moves(&self) -> bool {
-        !(self.checks.changes.all.is_empty()
-            && self.checks.others.is_empty()
-            && self.watchers.is_empty())
-    }
-
     pub(super) fn has_shortcut(&self) -> bool {
         *self.has_shortcut.get_or_init(|| {
             shortcut::covers(&self.table, &self.checks) && self.insert_watchers.is_empty()

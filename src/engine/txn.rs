@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use super::baselines::Additions;
 use super::commit::CommitTrigger;
-use super::moves::Moves;
 use super::pending::Pending;
 use super::quarantine::Withdrawal;
 use super::rehearsal::Refusal;
@@ -16,7 +15,8 @@ use crate::report::Verdict;
 pub struct Txn {
     pub(super) pending: Pending,
     pub(super) baselines: Additions,
-    pub(super) moves: Moves,
+    /// The checks that it has judged from inside a trigger.
+    pub(super) judged_in_trigger: BTreeSet<u32>,
     pub(super) commit_trigger: CommitTrigger,
     /// Where it took each of the key locks that it holds.
     pub(super) key_locks: Vec<Subtransaction>,
@@ -44,7 +44,7 @@ impl Txn {
         Self {
             pending: Pending::new(),
             baselines: Additions::new(),
-            moves: Moves::new(),
+            judged_in_trigger: BTreeSet::new(),
             commit_trigger: CommitTrigger::new(constraints_were_set),
             key_locks: Vec::new(),
             marked: Vec::new(),
@@ -113,7 +113,6 @@ pub fn roll_back(own: Subtransaction) {
         txn.commit_trigger.roll_back(own);
         txn.pending.roll_back(own);
         txn.baselines.roll_back(own);
-        txn.moves.roll_back(own);
         txn.marked.retain(|(_, marked)| *marked < own);
         txn.key_locks.retain(|taken| *taken < own);
     });

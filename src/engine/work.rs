@@ -2,8 +2,9 @@
 
 use std::rc::Rc;
 
+use super::moves::changed_in;
 use super::plan::Plan;
-use super::{conclusion, evaluate, meter, moves, pending, plan};
+use super::{conclusion, evaluate, meter, pending, plan};
 use crate::catalog::table::Table;
 use crate::check::Check;
 use crate::check::allowance::net;
@@ -80,14 +81,6 @@ pub fn add(plan: &Plan, delta: &Delta, works: &mut Vec<Work>) {
                 add(check, planned_changes(check, search, site, &plan.table, delta));
             }
         }
-    }
-}
-
-/// The old and the new versions, less the updates that the check need not see.
-fn changed_in(check: &Check, delta: &Delta, columns: &[i16], table: &Table) -> [Option<Rows>; 2] {
-    match delta.summary.may_have_moved && moves::was_misled(check) {
-        true => [delta.old.clone(), delta.new.clone()],
-        false => delta.changed_in(columns, &table.layout),
     }
 }
 

@@ -90,6 +90,10 @@ fn a_row_between_two_partitions_still_counts() {
         db.run("ALTER TABLE t ADD FOREIGN KEY (k) REFERENCES place ON UPDATE CASCADE");
         db.rejects("UPDATE place SET k = 1 WHERE k = 2").by(&name);
         db.rejects("UPDATE place SET k = k - 1 WHERE k > 0").by(&name);
+        db.rejects(
+            "WITH idle AS (UPDATE t SET id = id WHERE false) UPDATE place SET k = 1 WHERE k = 2",
+        )
+        .by(&name);
         db.run("UPDATE t SET k = 0");
     }
 }
@@ -113,4 +117,20 @@ fn an_update_whose_trigger_writes_is_still_judged_by_its_own_rows() {
     let second = other.start("UPDATE t SET k = 1 WHERE id = 2");
     assert!(!second.blocked);
     second.finish().unwrap();
+}
+
+#[test]
+fn a_cascade_that_moves_no_row_leaves_an_allowed_one_alone() {
+    let db = Db::new(
+        "CREATE TABLE users (id int PRIMARY KEY); INSERT INTO users VALUES (1);
+         CREATE TABLE t (id int, author int, reviewer int REFERENCES users ON DELETE SET NULL) PARTITION BY RANGE (id);
+         CREATE TABLE t1 PARTITION OF t DEFAULT; INSERT INTO t VALUES (1, 99, 1)",
+    );
+    db.add_with(
+        "t",
+        "author IN (SELECT id FROM users)",
+        "guard => true, deferred => false, allow_existing => true",
+    );
+    db.run("DELETE FROM users");
+    assert_eq!(db.count("t WHERE reviewer IS NULL"), 1);
 }
