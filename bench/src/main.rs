@@ -41,7 +41,7 @@ fn run() -> Result<(), String> {
     let groups: Vec<Group> = options.select(lines::all(options.scale))?;
     if options.list {
         for line in groups.iter().flat_map(|group| &group.lines) {
-            println!("{:26}{}", line.name, line.work);
+            println!("{:30}{}", line.name, line.work);
         }
         return Ok(());
     }
