@@ -318,16 +318,14 @@ impl Replay {
             self.rehearse(ids, &mut reasons);
         });
         ids.retain(|id| !reasons.contains_key(id));
-        let (refused, why): (Vec<String>, Vec<String>) = reasons.into_iter().unzip();
-        let error = if self.keeps_errors { ", croft_error = NULL" } else { "" };
-        let note = format!(
-            "UPDATE {} kept SET croft_checks = ARRAY[refused.why]{error}
-             FROM ROWS FROM (unnest($1::int8[]), unnest($2::text[])) AS refused (id, why)
-             WHERE kept.croft_id = refused.id",
-            self.quarantine.sql
-        );
-        self.sql(&note, &[&refused, &why]);
-        !refused.is_empty()
+        let refusal = |(id, why): (String, String)| Refusal {
+            id,
+            checks: spi::Parameter::text(&vec![why]),
+            errors: String::new(),
+        };
+        let refusals: Vec<Refusal> = reasons.into_iter().map(refusal).collect();
+        self.note_refusals(&refusals);
+        !refusals.is_empty()
     }
 
     fn rehearse(&self, ids: &[String], reasons: &mut BTreeMap<String, String>) {
