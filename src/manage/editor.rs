@@ -193,8 +193,7 @@ pub fn freeze(table: Oid) -> Vec<Oid> {
     relation::family(table, Lock::Freeze)
 }
 
-/// No lock keeps out this session's own running write, which fires only the triggers that it began
-/// with. The caller must have none of the tables open.
+/// No lock keeps out this session's own running write, which fires only the triggers that it began with.
 pub fn refuse_running_writes(tables: impl IntoIterator<Item = Oid>) {
     let mut tables = tables.into_iter().map(|table| Relation::open(table, Lock::Read));
     if let Some(table) = tables.find(Relation::is_being_written) {

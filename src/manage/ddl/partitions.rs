@@ -100,9 +100,7 @@ pub fn attached(parent: Oid, partition: Oid) {
         cover(parent, partition);
         return shards::judge_at_commit(root.id());
     }
-    drop(incoming);
     refuse_running_writes(relation::family(partition, Lock::Read));
-    let incoming = Relation::open(partition, Lock::Read);
     let screened = existing::screen_partition(root.id(), &incoming);
     cover(parent, partition);
     existing::after_attach(root.id(), &incoming, screened);
